@@ -32,6 +32,7 @@ def _undo(request: PageRequest, number: int) -> Response:
 
 _PAGES: dict[str, Callable[..., Response]] = {
     "GET /": cluster_pages.overview,
+    "GET /map": cluster_pages.overview,
     "GET /label": cluster_pages.question,
     "GET /label/{number:int}": cluster_pages.question,
     "POST /label/{number:int}": cluster_pages.answer,
