@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from vedette import text
 from vedette.console.actions import Undoable
+from vedette.console.links import STATE_MEANINGS, Links, current_links, home_networks
 from vedette.console.state import ConsoleState
 from vedette.incidents import wording
 from vedette.incidents.incident import SEVERITIES
@@ -48,6 +49,7 @@ _templates.filters |= {
     "quoted": lambda path: shlex.quote(str(path)),
 }  # fmt: skip
 _templates.globals |= {"wording": wording, "SEVERITIES": SEVERITIES}
+_templates.globals |= {"links_here": current_links.get, "STATE_MEANINGS": STATE_MEANINGS}
 
 
 def compile_templates() -> None:
@@ -74,6 +76,7 @@ class PageRequest:
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
         state, did = self.state, self.http.query_params.get("did")
+        current_links.set(Links(self.link, home_networks(state.view().model)))
         html = _templates.get_template(template).render(
             values,
             link=self.link,

@@ -1,0 +1,94 @@
+"""Where an address or a name has its page, and what a connection's state means. `links.html` has the macros."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from typing import NamedTuple
+
+from vedette.features.home import PRIVATE
+from vedette.model.data import Model, TrafficModel
+
+_ADDRESS = r"(?<![\w.:])(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7})(?:/\d{1,3})?(?!\w|\.\w)"
+
+
+class StateMeaning(NamedTuple):
+    short: str
+    long: str
+
+
+# After `conn_state` in Zeek's base/protocols/conn/main.zeek. The originator is the client.
+STATE_MEANINGS = {
+    "S0": StateMeaning("no reply", "The client tried to connect, and no reply was seen."),
+    "S1": StateMeaning("open", "The connection was established, and no end was seen."),
+    "SF": StateMeaning("normal", "Established and ended normally. For UDP: both sides sent something."),
+    "REJ": StateMeaning("refused", "The server rejected the attempt, as it does when the port is closed."),
+    "S2": StateMeaning("client closed", "Established; the client tried to close it, and the server did not reply."),
+    "S3": StateMeaning("server closed", "Established; the server tried to close it, and the client did not reply."),
+    "RSTO": StateMeaning("client reset", "Established, then aborted by the client with a reset (RST)."),
+    "RSTR": StateMeaning("server reset", "The server aborted the connection with a reset (RST)."),
+    "RSTOS0": StateMeaning("given up", "The client sent a SYN and then a reset; no SYN-ACK was seen from the server."),
+    "RSTRH": StateMeaning("reply only, reset", "The server sent a SYN-ACK and then a reset; no SYN was seen."),
+    "SH": StateMeaning("half open", "The client sent a SYN and then a FIN; no SYN-ACK was seen from the server."),
+    "SHR": StateMeaning("reply only", "The server sent a SYN-ACK and then a FIN; no SYN was seen from the client."),
+    "OTH": StateMeaning("midstream", "No SYN was seen, only traffic in midstream, or the protocol has no handshake."),
+}
+
+
+def home_networks(model: Model) -> tuple[str, ...]:
+    return tuple(model.home.networks) if isinstance(model, TrafficModel) else PRIVATE
+
+
+@lru_cache(8)
+def _parsed(networks: tuple[str, ...]) -> list[IPv4Network | IPv6Network]:
+    return [ip_network(network) for network in networks]
+
+
+@dataclass(frozen=True)
+class Links:
+    """Names go in the query, since a device may call itself `..` or `a/b`."""
+
+    link: Callable[..., str]  # `PageRequest.link`
+    home: tuple[str, ...]  # the inside networks
+
+    def device(self, name: str) -> str:
+        return self.link("/device", name=name)
+
+    def destination(self, name: str) -> str:
+        return self.link("/destination", name=name)
+
+    def host(self, text: str) -> str:
+        """For an address, a network or a domain."""
+        if "/" in text and is_network(text):
+            return self.link("/search", host=text)
+        return self.device(text) if self.is_inside(text) else self.destination(text)
+
+    def is_inside(self, text: str) -> bool:
+        try:
+            address = ip_address(text)
+        except ValueError:
+            return False
+        return any(address in network for network in _parsed(self.home))
+
+    def pieces(self, text: str, domains: Iterable[str], devices: Iterable[str]) -> Iterator[tuple[str, str | None]]:
+        """A sentence cut at its addresses and at the given names: each piece, and its page if it has one."""
+        pages = {name: self.destination for name in domains if name} | {name: self.device for name in devices if name}
+        names = [rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)" for name in sorted(pages, key=len, reverse=True)]
+        for place, piece in enumerate(re.split(f"({'|'.join([*names, _ADDRESS])})", text)):
+            page = pages.get(piece, self.host) if place % 2 and (piece in pages or is_network(piece)) else None
+            yield piece, page(piece) if page else None
+
+
+def is_network(text: str) -> bool:
+    """Whether it is an address or a network."""
+    try:
+        ip_network(text, strict=False)
+    except ValueError:
+        return False
+    return True
+
+
+# Of the page that is being rendered, so that a macro can link without being handed the request.
+current_links = ContextVar[Links]("links")
