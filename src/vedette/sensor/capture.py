@@ -173,6 +173,7 @@ class Interface(Feed):
 
     def _named(self, frames: Iterator[pl.DataFrame]) -> Iterator[Batch]:
         for rows, lookups in live_traffic(frames, self._reader, self._join):
+            self.events += len(rows) + (0 if lookups is None else len(lookups))
             yield Batch(rows, lookups=lookups)
 
     def _open(self) -> None:

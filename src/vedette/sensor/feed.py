@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from vedette.account import Account
+from vedette.sources.formats.base import SKIPPED
 
 
 class Batch(NamedTuple):
@@ -24,6 +25,17 @@ class Feed:
 
     def __init__(self) -> None:
         self.account = Account()
+        self.events = 0  # connections and name events so far
+        self.error: str | None = None  # why it cannot be read for now
+
+    @property
+    def is_missing(self) -> bool:
+        return False
+
+    @property
+    def skipped(self) -> int:
+        """Rows so far that could not be read."""
+        return sum(number for what, number in self.account.counts.items() if what.startswith(SKIPPED))
 
     def start(self, position: bytes | None) -> None:
         """Begin, from what `position` gave at the last checkpoint."""

@@ -1,6 +1,7 @@
 """Following logs as they are written: connections, with the names from the logs beside them."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 5.0  # without flow records, after which those that wait for their other half are given up on
 NAME_DELAY_SECONDS = 2.0  # that a connection waits for its names: Zeek flushes each log by itself, once a second
+MISSING_SECONDS = 10.0
 _RECENT_EVENTS = 33  # whose median is a name log's clock
 _PAUSE_PER_LISTING = 20  # so that a large folder is not listed all the time
 
@@ -45,6 +47,14 @@ class Follower(Feed):
         self._ends, self._time = np.empty(0, np.int64), -NEVER  # of the latest connections, and their median
         self._lacks: list[str] = []
         self._last_record: float | None = None
+        self._present = -math.inf
+
+    @property
+    def is_missing(self) -> bool:
+        """A log that has just been rotated is not, as its writer may take a moment to make the next."""
+        if self.path.exists():
+            self._present = time.monotonic()
+        return time.monotonic() > self._present + MISSING_SECONDS
 
     def start(self, position: bytes | None) -> None:
         if not self.path.exists() and not self.path.parent.is_dir():
@@ -109,6 +119,7 @@ class Follower(Feed):
         return pending
 
     def _learn(self, block: Block) -> None:
+        self.events += len(block.rows) + (0 if block.events is None else len(block.events))
         if block.events is not None:
             self._join.supplies.update(block.log.supplies)
             self._join.add(block.events)

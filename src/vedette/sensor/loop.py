@@ -24,6 +24,7 @@ from vedette.incidents.grouping import IDLE_TIMEOUT
 from vedette.incidents.incident import Incident
 from vedette.model.data import TrafficModel
 from vedette.names.threats import ThreatList
+from vedette.sensor.activity import Activity
 from vedette.sensor.delivery import Delivery
 from vedette.sensor.feed import Batch, Feed
 from vedette.sensor.feedback import Rulebook
@@ -113,6 +114,8 @@ class Sensor:
     def run(self, receivers: list[Receiver]) -> None:
         self._settle()
         self.journal.resume()
+        earlier = {each.name: each.last_event for each in health.sources} if (health := self.store.health()) else {}
+        self._activity = Activity(self.feed, earlier.get(self.feed.name))
         self.history = self.journal.history = HistoryWriter(self.store, Account(), self._history_limits)
         if self._learn:
             self.upkeep = Upkeep(self._watched[0].path, self.journal, self._reload_model, background=True)
@@ -266,6 +269,7 @@ class Sensor:
             drift=self._recent_suspicious / max(self._recent_rows, 1),
             undelivered=self.delivery.waiting,
             learning=self.upkeep.status if self.upkeep else None,
+            sources=[self._activity.status()],
         )
         self.store.report(self.health)
         self.journal.pipeline.warn_if_unlike()

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from vedette.errors import VedetteError
 from vedette.store.store import Health
+from vedette.text import printable
 
 _METRICS = {
     "packets": ("packets_total", "Packets captured."),
@@ -23,6 +24,13 @@ _METRICS = {
     "drift": ("drift_ratio", "Share of about the last hour's connections that are unlike the training traffic."),
     "reported": ("last_report_timestamp_seconds", "When these figures were taken."),
 }
+_SOURCE_METRICS = {
+    "last_event": ("last_event_timestamp_seconds", "When the source last gave a connection or a name event."),
+    "missing": ("missing", "1 if the source's file or folder is not there."),
+    "error": ("failing", "1 if the source cannot be read."),
+    "read": ("recent_rows", "Connections and name events read in the last hour."),
+    "skipped": ("recent_skipped_rows", "Rows skipped as unreadable in the last hour."),
+}
 
 
 class _Collector(NamedTuple):
@@ -34,6 +42,12 @@ class _Collector(NamedTuple):
             if (value := getattr(health, field)) is not None:
                 family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 yield family(f"vedette_{name}", meaning, value)
+        for field, (name, meaning) in _SOURCE_METRICS.items():
+            gauge = GaugeMetricFamily(f"vedette_source_{name}", meaning, labels=["source"])
+            for source in health.sources:
+                value = getattr(source, field) or 0
+                gauge.add_metric([printable(source.name)], 1 if isinstance(value, str) else value)
+            yield gauge
 
 
 class _Server(ThreadingTCPServer):

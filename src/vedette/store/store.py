@@ -15,6 +15,7 @@ from platformdirs.unix import Unix
 from vedette.errors import UsageError, VedetteError
 from vedette.incidents.incident import SEVERITIES, Incident
 from vedette.store.database import Database
+from vedette.store.source_status import SourceStatus
 
 STATUSES = ("new", "true", "false", "allowed")
 KEEP = 100_000  # incidents
@@ -61,6 +62,7 @@ class Health:
     undelivered: int = 0  # alerts that a receiver has yet to take
     learning: str | None = None  # how far `--learn` has come
     days: list[Day] = field(default_factory=list)  # oldest first
+    sources: list[SourceStatus] = field(default_factory=list)  # of `watch`
 
 
 class Store(Database):
@@ -169,7 +171,8 @@ class Store(Database):
         """None if no sensor has reported."""
         if (report := self.get_value("health")) is None:
             return None
-        return Health(**json.loads(report) | {"days": [Day(*day) for day in self.query("SELECT * FROM days")]})
+        health = Health(**json.loads(report) | {"days": [Day(*day) for day in self.query("SELECT * FROM days")]})
+        return replace(health, sources=[SourceStatus(**each) for each in json.loads(report).get("sources", ())])
 
     def report(self, health: Health) -> None:
         self.set_value("health", json.dumps(asdict(health)))
