@@ -24,6 +24,7 @@ from vedette.cli import (
     train,
     watch,
 )
+from vedette.cli.command import adopt
 from vedette.errors import UsageError, VedetteError
 from vedette.version import __version__
 
@@ -37,6 +38,7 @@ app = typer.Typer(
 )
 for group in (demo, hunt, flows, train, evaluate, compare, detect, watch, rules, search, serve, reproduce):
     app.add_typer(group.commands)
+adopt(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -70,7 +70,7 @@ def train(
             network=network.value,
             neurons=neurons,
             trainer=trainer and trainer.value,
-            settings={key: _literal(value) for key, value in _pairs(settings, "--set KEY=VALUE")},
+            settings=_settings(settings),
             seed=seed,
             label_budget=label_budget,
             false_alarms=false_alarms,
@@ -212,6 +212,14 @@ def _pairs(texts: list[str] | None, form: str) -> list[tuple[str, str]]:
         if not (key and value):
             raise UsageError(f"{key + sign + value!r} is not of the form {form}")
     return [(key.strip(), value.strip()) for key, _, value in pairs]
+
+
+def _settings(texts: list[str] | None) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, text in _pairs(texts, "--set KEY=VALUE"):
+        if settings.setdefault(key, value := _literal(text)) != value:
+            raise UsageError(f"--set gives {key} two different values, and it takes only one")
+    return settings
 
 
 def _literal(text: str) -> Any:

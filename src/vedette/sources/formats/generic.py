@@ -130,4 +130,8 @@ def parse_columns(given: str | dict[str, str]) -> tuple[tuple[str, str], ...]:
             raise UsageError(
                 f"--columns takes pairs such as ts=When,src_ip=From, not {ours!r}; it can name {', '.join(known)}"
             )
-    return tuple((ours.strip(), values.snake(theirs)) for ours, theirs in pairs)
+    columns = tuple((ours.strip(), values.snake(theirs)) for ours, theirs in pairs)
+    for ours, theirs in columns:
+        if dict(columns)[ours] != theirs:
+            raise UsageError(f"--columns names two columns for {ours}, which takes one")
+    return columns

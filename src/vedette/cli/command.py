@@ -1,0 +1,129 @@
+"""What every command does with its arguments: refuse a repeated option that would be lost, and take `--config`."""
+
+import os
+import re
+from copy import copy
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Option, Typer
+from typer.core import TyperArgument, TyperCommand, TyperOption
+
+from vedette.cli.config import ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
+from vedette.errors import UsageError
+
+_CONFIGURED_BY = {"state", "notify"}  # a command that has one of these options takes --config
+_MODEL_START = b'{"__metadata__":{"vedette"'  # after the eight bytes of a safetensors header's length
+_VARIABLE = "VEDETTE_CONFIG"
+_RECEIVERS = "vedette.receivers"
+
+
+def _config_option(
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", envvar=_VARIABLE, help="Take MODEL and options from this vedette.toml."),
+    ] = None,
+) -> None: ...
+
+
+def receiver_entries(ctx: Context) -> list[ReceiverEntry]:
+    """The receivers of `--notify`, or else those in the file, where each can have settings of its own."""
+    return ctx.meta.get(_RECEIVERS) or [ReceiverEntry(url) for url in ctx.params.get("notify") or ()]
+
+
+def configurable(ctx: Any) -> dict[str, Keys]:
+    """The keys of each command that takes `--config`."""
+    commands = ctx.find_root().command.commands.items()
+    return {name: keys_of(one) for name, one in commands if isinstance(one, Command) and one.takes_config}
+
+
+def adopt(app: Typer) -> None:
+    """Make every command of `app` a `Command`, however deep it is."""
+    for command in app.registered_commands:
+        command.cls = Command
+    for group in app.registered_groups:
+        assert group.typer_instance
+        adopt(group.typer_instance)
+
+
+class Command(TyperCommand):
+    def __init__(self, name: str | None, **details: Any) -> None:
+        super().__init__(name, **details)
+        self._file: ConfigFile | None = None
+        self._from_file: dict[str, Setting] = {}
+        self.takes_config = name != "init" and bool(_CONFIGURED_BY & keys_of(self).keys())
+        if self.takes_config:
+            option = copy(declared(_config_option).params[0])
+            option.expose_value = False
+            self.params.append(option)
+
+    def make_parser(self, ctx: Any) -> Any:
+        """With `--no-FLAG` for each flag that a file can set."""
+        parser = super().make_parser(ctx)
+        for key, flag in keys_of(self).items() if self.takes_config else ():
+            if isinstance(flag, TyperOption) and flag.is_flag and not flag.secondary_opts:
+                action = "append_const" if flag.multiple else "store_const"
+                parser.add_option(obj=flag, opts=[f"--no-{key}"], dest=flag.name, action=action, const=False)
+        return parser
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # the shell is completing a word
+            return super().parse_args(ctx, args)
+        given, words = self._given(ctx, args)
+        for key, option in ((max(p.opts, key=len), p) for p in self.params if isinstance(p, TyperOption)):
+            if not (option.multiple or option.count) and len(values := set(given.get(option.name, ()))) > 1:
+                raise UsageError(f"{key} is given with {len(values)} different values, and takes only one")
+        path = self.takes_config and given.get("config", [os.environ.get(_VARIABLE)])[0]
+        if path and "help" not in given:
+            args = self._configure(ctx, Path(path), given, words) + args
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """An error that quotes a value from the file, or else names an option from it, says where that is."""
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            said, settings = str(error), self._from_file.items()
+            quoted = [one for _, one in settings if any(repr(value) in said for value in _listed(one.value))]
+            named = [one for key in re.findall(r"--([\w-]+)", said) if (one := self._from_file.get(key))]
+            if not (self._file and (quoted or named)):
+                raise
+            raise UsageError(f"{self._file.place((quoted or named)[0].where)}: {said}") from error
+
+    def _given(self, ctx: Context, args: list[str]) -> tuple[dict[str, list[Any]], list[str]]:
+        """Every value that each option has on the command line, and the words that belong to no option."""
+        collecting = copy(self)
+        collecting.params = [copy(option) for option in self.params if isinstance(option, TyperOption)]
+        for option in collecting.params:
+            option.multiple = True
+        given, words, _ = collecting.make_parser(ctx).parse_args(list(args))
+        return given, words
+
+    def _configure(self, ctx: Any, path: Path, given: dict[str, list[Any]], words: list[str]) -> list[str]:
+        """Make the file's values the defaults. Gives MODEL as a first word, unless the command line has one."""
+        self._file, keys = ConfigFile(path, configurable(ctx), ctx), keys_of(self)
+        settings = self._file.settings(self.name or "")
+        self._from_file = {
+            key: setting
+            for key, setting in settings.items()
+            if keys[key].name not in given and keys[key].value_from_envvar(ctx) is None
+        }
+        values = {keys[key].name: setting.value for key, setting in self._from_file.items()}
+        if entries := values.get("notify"):
+            ctx.meta[_RECEIVERS], values["notify"] = entries, [entry.url for entry in entries]
+        model, ctx.default_map = values.pop("model", None), values
+        alone = sum(isinstance(p, TyperArgument) for p in self.params) == 1
+        return [] if not model or (words and (alone or _is_model(Path(words[0]), model))) else [str(model)]
+
+
+def _is_model(path: Path, configured: Path) -> bool:
+    if path.suffix == ".vedette" or path.absolute() == configured:
+        return True
+    if not path.is_file():  # a pipe must not be read
+        return False
+    with path.open("rb") as stream:
+        return stream.read(8 + len(_MODEL_START))[8:] == _MODEL_START
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
