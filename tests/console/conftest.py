@@ -4,14 +4,18 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
 from tests.conftest import VEDETTE
+from tests.console.browsing import OFFLINE
 from vedette import Detector
 from vedette.console.app import application
 from vedette.console.state import ConsoleState
 from vedette.simulate.office import office_day
 from vedette.store.store import Store
+
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session")
@@ -81,3 +85,22 @@ def start():
 
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(running(*arguments))
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """Any script error, dialog or breach of the content security policy fails the test."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        yield page
+    assert not faults

@@ -7,43 +7,11 @@ import socket
 from dataclasses import replace
 
 import httpx2
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.console.browsing import MARKUP, press
 from vedette import Detector, read
 from vedette.store.store import Store
-
-OFFLINE = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """Any script error, dialog or breach of the content security policy fails the test."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        yield page
-    assert not faults
-
-
-def press(page, key):
-    with page.expect_navigation():
-        page.keyboard.press(key)
 
 
 def test_labelling_a_real_log_changes_what_detect_reports(page, start, data, vedette, tmp_path):
@@ -163,23 +131,3 @@ def test_bad_files_and_a_taken_port_are_refused_at_the_start(vedette, office):
     assert "cannot read the model" in vedette("serve", office / "none", *state, code=1).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port 0" in vedette("serve", model, *state, "--port", taken.getsockname()[1], code=1).stderr
-
-
-def test_two_tabs_neither_overwrite_nor_undo_each_other(page, start, office):
-    model, other = office / "office.vedette", page.context.new_page()
-    page.goto(start("serve", model, "--state", office / "state").address)
-    press(page, "2")
-    other.goto(page.url)
-    page.keyboard.press("a")
-    page.keyboard.type("implant")
-    press(page, "Enter")
-    press(other, "n")
-    expect(other.locator("body")).to_contain_text("has been labelled implant since")
-
-    other.goto(page.url.partition("?")[0])
-    press(other, "s")
-    press(other, "n")
-    page.reload()
-    press(page, "s")
-    press(page, "u")
-    assert list(Detector.load(model).given.values()) == ["normal"]

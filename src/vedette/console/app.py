@@ -1,6 +1,7 @@
 """The console's routes and error handling."""
 
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import parse_qsl
 
 from starlette.applications import Starlette
@@ -16,6 +17,7 @@ from vedette.console import cluster_pages, health_page, incident_pages
 from vedette.console.guard import STATIC, Guard
 from vedette.console.request import PageRequest, compile_templates, problem
 from vedette.console.state import ConsoleState
+from vedette.console.undo import StaleError
 from vedette.errors import VedetteError
 
 MAX_BODY_BYTES = 16_000  # bytes
@@ -27,7 +29,7 @@ def _revision(request: PageRequest) -> Response:
 
 def _undo(request: PageRequest, number: int) -> Response:
     action = request.state.history.undo(number)
-    return request.redirect(action.page, did=number)
+    return request.redirect(action.page, did=number, **action.query)
 
 
 _PAGES: dict[str, Callable[..., Response]] = {
@@ -65,18 +67,21 @@ def application(state: ConsoleState, token: str) -> ASGIApp:
         return Route(path, endpoint, methods=[method])
 
     compile_templates()
+    failed = partial(_failed, state)
     routes = [route(address, page) for address, page in _PAGES.items()]
     app = Starlette(
         routes=[*routes, Mount(STATIC, StaticFiles(packages=[("vedette.console", "static")]))],
-        exception_handlers=dict.fromkeys((HTTPException, VedetteError, OSError, ClientDisconnect), _failed),
+        exception_handlers=dict.fromkeys((HTTPException, VedetteError, OSError, ClientDisconnect), failed),
         max_body_size=MAX_BODY_BYTES,
     )
     app.router.redirect_slashes = False
     return Guard(app, token, problem)
 
 
-def _failed(request: Request, error: Exception) -> Response:
-    status, text = (error.status_code, error.detail) if isinstance(error, HTTPException) else (400, str(error))
+def _failed(state: ConsoleState, request: Request, error: Exception) -> Response:
+    status, text = 409 if isinstance(error, StaleError) else 400, str(error)
+    if isinstance(error, HTTPException):
+        status, text = error.status_code, error.detail
     if request.scope["path"].startswith(STATIC + "/"):  # anyone may ask for these, so the answer must not link to root
         return problem(status, text)
-    return problem(status, text, request.state.root)
+    return PageRequest(state, request, {}).problem(status, text)

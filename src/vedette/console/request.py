@@ -15,12 +15,14 @@ from vedette import text
 from vedette.console.actions import Undoable
 from vedette.console.links import STATE_MEANINGS, Links, current_links, home_networks
 from vedette.console.state import ConsoleState
+from vedette.errors import VedetteError
 from vedette.incidents import wording
 from vedette.incidents.incident import SEVERITIES
 from vedette.tables.summaries import feature_of
 from vedette.templates import html_templates
 
 _HEADINGS = {403: "This console is private", 404: "There is no such page"}
+_PASSING = ("token", "did", "after")  # query parameters that do not say which page it is
 
 
 def _moment(value: float | str, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -60,8 +62,12 @@ def compile_templates() -> None:
 
 def problem(status: int, words: str, root: str | None = None) -> Response:
     """A page that tells nothing of the model, nor, without `root`, where the other pages are."""
-    heading = _HEADINGS.get(status, "That did not work")
-    return HTMLResponse(_templates.get_template("problem.html").render(heading=heading, words=words, root=root), status)
+    html = _templates.get_template("problem.html").render(heading=_heading(status), words=words, root=root)
+    return HTMLResponse(html, status)
+
+
+def _heading(status: int) -> str:
+    return _HEADINGS.get(status, "That did not work")
 
 
 @dataclass
@@ -70,7 +76,7 @@ class PageRequest:
     http: Request
     form: dict[str, str]
 
-    def link(self, path: str, **query: Any) -> str:
+    def link(self, path: str, /, **query: Any) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
         return self.http.state.root + path + ("?" + given if given else "")
 
@@ -88,7 +94,7 @@ class PageRequest:
         )
         return HTMLResponse(html, status)
 
-    def redirect(self, path: str, **query: Any) -> Response:
+    def redirect(self, path: str, /, **query: Any) -> Response:
         """A client that sent the token may keep no cookies, so it is told to send it again."""
         return RedirectResponse(self.link(path, **query, token=self.http.query_params.get("token")), 303)
 
@@ -96,6 +102,13 @@ class PageRequest:
         """Remember an action, and go to a page that reports it."""
         message, reverse = action
         here = self.http.scope["path"]
-        return self.redirect(
-            then or here, did=self.state.history.add(message, here, reverse, self.form.get("after")), **query
-        )
+        place = {name: value for name, value in self.http.query_params.items() if name not in _PASSING}
+        did = self.state.history.add(message, here, reverse, self.form.get("after"), place)
+        return self.redirect(then or here, did=did, **query)
+
+    def problem(self, status: int, words: str) -> Response:
+        """With the bar and its keys, unless the problem is that the files behind the bar cannot be read."""
+        try:
+            return self.page("refusal.html", status, heading=_heading(status), words=words)
+        except (VedetteError, OSError):
+            return problem(status, words, self.http.state.root)

@@ -11,11 +11,16 @@ from vedette.errors import VedetteError
 MAX_ACTIONS = 200
 
 
+class StaleError(VedetteError):
+    """A refusal because what the page shows has changed since. The browser then shows the page again."""
+
+
 @dataclass
 class Action:
     number: int
     message: str  # "Cluster 7 is labelled scan"
     page: str  # where it was done
+    query: dict[str, str]  # of that page, such as a list's filters
     reverse: Callable[[], None] | None  # None once it is undone
     after: str | None  # the number of the step before it, in the same tab
     refused: bool = False
@@ -27,9 +32,16 @@ class History:
         self._numbers = count(1)
         self._lock = threading.RLock()
 
-    def add(self, message: str, page: str, reverse: Callable[[], None], after: str | None = None) -> int:
+    def add(
+        self,
+        message: str,
+        page: str,
+        reverse: Callable[[], None],
+        after: str | None = None,
+        query: dict[str, str] | None = None,
+    ) -> int:
         with self._lock:
-            self._actions.append(Action(next(self._numbers), message, page, reverse, after))
+            self._actions.append(Action(next(self._numbers), message, page, query or {}, reverse, after))
             return self._actions[-1].number
 
     def latest(self, test: Callable[[Action], object]) -> Action | None:
@@ -54,8 +66,8 @@ class History:
             if action.reverse:
                 try:
                     action.reverse()
-                except VedetteError:
+                except VedetteError as error:
                     action.refused = True
-                    raise
+                    raise StaleError(str(error)) from error
                 action.reverse = None
             return action
