@@ -124,7 +124,7 @@ def test_shed_incidents_went_uncounted_outside_the_detect_command(baseline, monk
     rows = merged(*(upload(at, src_ip=f"10.0.1.{10 + at}", dst_ip=f"192.0.2.{at + 1}") for at in range(8)))
     for use in (baseline.score, baseline.detect):
         list(use(source := read(rows)))
-        assert "cut short" in "".join(source.account.lines())
+        assert "closed early" in "".join(source.account.lines())
 
 
 def test_one_of_a_thing_was_plural():

@@ -82,7 +82,7 @@ def test_password_guessing_on_a_familiar_login_service_is_an_incident():
     usual = connections(np.arange(300) * 290 + np.random.default_rng(0).uniform(0, 280, 300), dst_port=22)
     guesses = connections(np.cumsum(np.random.default_rng(1).exponential(1.5, 200)), dst_port=22)
     (incident,) = Detector.train(usual).detect(guesses)
-    assert "200 connections to one host on port 22 in an hour; usual" in incident.reason
+    assert "200 connections to one host on port 22 in an hour; baseline" in incident.reason
 
 
 def run(pipeline, rows, batch):
@@ -102,7 +102,7 @@ def test_each_row_gets_its_behaviour_and_its_own_reason(baseline):
     pipeline = Pipeline(baseline)
     rows = pipeline.each(pipeline.feed(merged(scan(300), upload(5))).flagged)
     reasons = dict(rows.group_by("verdict").agg(pl.last("reason")).iter_rows())
-    assert reasons["scan"].startswith("Port scan: 300 ports of one host in a minute; usual is at most")
+    assert reasons["scan"].startswith("Port scan: 300 ports of one host in a minute; baseline: at most")
     assert reasons["exfiltration"].startswith("Exfiltration: ")
     assert "2.0 GB" in reasons["exfiltration"]
 

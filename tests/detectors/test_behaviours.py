@@ -72,10 +72,10 @@ QUIET_ATTACKS = {
     "beacon with 50% jitter": (calls(every(300, 100, 0.5)), "beacon", "every 5 min ±55% for 9 h to 203.0.113.9"),
     "beacon hours apart": (calls(every(3 * HOUR, 8, 0.1)), "beacon", "every 3 h"),
     "beacon over 16 addresses": (calls(every(120, 320, 0.1), dst_ip=ROTATING), "beacon", "several rare destinations"),
-    "beacon to a tenant": (calls(every(60, 200), dst_name="d1x9.cloudfront.net"), "beacon", "a tenant of a shared"),
+    "beacon to a tenant": (calls(every(60, 200), dst_name="d1x9.cloudfront.net"), "beacon", "on shared hosting"),
     "beacon under a popular name": (calls(every(60, 400), dst_name="www.amazon.com"), "beacon", "a popular name, but"),
     "beacon to a familiar site": (
-        calls(every(30, 2800, 0.1), dst_ip=SITES[0], dst_name="www.site-0.com"), "beacon", "the baseline knows",
+        calls(every(30, 2800, 0.1), dst_ip=SITES[0], dst_name="www.site-0.com"), "beacon", "different traffic",
     ),
     "long session": (calls([60], duration=20.0 * HOUR), "long-connection", "open for 20 h"),
     "keep-alives": (calls(every(600, 120), state="OTH"), "long-connection", "open for 20 h"),
@@ -100,7 +100,7 @@ QUIET_ATTACKS = {
         calls([HOUR], dst_name="x.k7q2z.com", dst_port=2404, duration=900.0, src_bytes=40_000),
         "rare-destination", "on port 2404",
     ),
-    "short infection": (calls([0, 60, 200], dst_ip=hosts(3, "192.0")), "rare-destination", "3 of them within minutes"),
+    "short infection": (calls([0, 60, 200], dst_ip=hosts(3, "192.0")), "rare-destination", "3 destinations within"),
 }  # fmt: skip
 
 

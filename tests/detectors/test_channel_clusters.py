@@ -68,7 +68,7 @@ def test_a_label_reports_those_channels_and_nothing_else(hidden, model):
     assert sorted(incident.verdict for incident in added) == list(HIDDEN)
     for incident in added:
         assert cases[incident.verdict].is_named_by(incident.sources, incident.targets, incident.domains)
-        assert incident.severity == 1 and "you called" in incident.reason and incident.techniques
+        assert incident.severity == 1 and "you labelled" in incident.reason and incident.techniques
     model.label(dict.fromkeys(labels, "undo"))
     assert {incident.id for incident in model.detect(folder / "day")} == before
 

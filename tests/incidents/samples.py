@@ -25,7 +25,7 @@ def incident_of(frame, **changes):
     rows = frame.drop("label").with_columns(pl.col("ts").dt.epoch("us") / 1e6).to_dicts()
     values = {
         "id": "3fa21b9c04d7", "verdict": "unusual", "severity": 1, "score": 2.5, "connections": len(rows), "cluster": 3,
-        "reasons": [Reason("ports", "1,000 ports in a minute", "usual is at most 3")], "examples": rows[:3],
+        "reasons": [Reason("ports", "1,000 ports in a minute", "baseline: at most 3")], "examples": rows[:3],
         "start": min(row["ts"] for row in rows), "end": max(row["ts"] + row["duration"] for row in rows),
         "protos": sorted({row["proto"] for row in rows}),
     }  # fmt: skip
@@ -45,7 +45,7 @@ def named_incident(**changes):
 
 
 def table_incident(text="smurf"):
-    reasons = [Reason(text, f"{text} is new", "usual is tcp")]
+    reasons = [Reason(text, f"{text} is new", "baseline: tcp")]
     return Incident("9b1c", text, 2, 1.5, 12, 0, reasons, [{text: text, "ts": 3, "rate": float("inf")}])
 
 

@@ -109,7 +109,7 @@ def test_text_reads_at_a_glance():
     line = FORMATS["text"].incident(incident_of(KINDS["scan"], start=0.0, end=31.0, sources=["10.0.1.9"]))
     assert line == (
         "1970-01-01 00:00:00Z  high    3fa21b9c04d7  unusual  10.0.1.9 -> 10.0.0.10 on 1,000 tcp ports  "
-        "1,000 connections in 31 s  1,000 ports in a minute; usual is at most 3"
+        "1,000 connections in 31 s  1,000 ports in a minute; baseline: at most 3"
     )
     assert re.search(
         r"  3,\d{3} hosts -> 10.0.0.80 on tcp/443  ", FORMATS["text"].incident(incident_of(KINDS["flood"]))

@@ -84,7 +84,7 @@ def test_a_full_table_sheds_the_same_at_any_batch_size_and_says_so():
     for size in (3000, 97):
         join = NameJoin(account := Account(), ["dst_name"], capacity=300)
         found.append(Traffic.concat(joined(rows, lookups, size, join)).connections)
-        assert account.counts["DNS answers forgotten early: 300 are kept"] == 2700
+        assert account.counts["DNS answers evicted: the limit is 300"] == 2700
         assert max(map(len, join.state().values())) <= 600
     assert_frame_equal(*found)
     assert 1000 < found[0]["dst_name"].count() < 2850

@@ -187,7 +187,7 @@ def test_a_device_keeps_its_identity_and_two_of_one_name_stay_apart(zeek, tmp_pa
     second = f"laptop/{OTHER_MAC}"
     assert rows["src_name"].to_list() == [None, "laptop", "laptop", OTHER_MAC, second, second, "laptop"]
     (source := read(tmp_path)).collect()
-    assert source.account.places == {"devices kept apart from another of the same name": second}
+    assert source.account.places == {"devices renamed: another has the same DHCP name": second}
 
 
 def test_bros_dhcp_log_and_logs_that_only_resemble_name_logs(zeek, tmp_path):

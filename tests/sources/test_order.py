@@ -49,7 +49,7 @@ def test_no_real_log_is_taken_for_shuffled(data):
     for path in [*data.glob("scenarios/*.log*"), *data.glob("logs/argus/*"), *data.glob("logs/nfdump/*")]:
         source = read(path)
         source.collect()
-        assert "files sorted, being in no time order" not in source.account.counts, path.name
+        assert "files sorted: their rows were not in time order" not in source.account.counts, path.name
 
 
 def test_one_step_back_is_not_shuffling(connections):
@@ -91,7 +91,7 @@ def test_too_many_overlapping_captures_lose_no_packet(talks, write, monkeypatch)
     monkeypatch.setattr(captures, "MAX_OPEN", 2)
     source = read(write(f"{at}.pcap", pcap(talks[at::4])) for at in range(4))
     assert source.collect().select(pl.sum_horizontal("src_packets", "dst_packets").sum()).item() == len(talks)
-    assert "out of turn" in source.account.notes[0]
+    assert "out of order" in source.account.notes[0]
 
 
 def test_damage_in_one_of_two_captures_keeps_the_rows_of_both(talks, write):

@@ -81,7 +81,7 @@ def test_an_export_in_no_time_order_is_sorted_out_of_core(connections, tmp_path,
     monkeypatch.setattr(ordering, "RUN_ROWS", 200)
     source = read(tmp_path / "export.csv")
     assert starts(source) == sorted(connections["ts"])
-    assert source.account.counts == {"files sorted, being in no time order": 1}
+    assert source.account.counts == {"files sorted: their rows were not in time order": 1}
     assert not list((tmp_path / "spill").iterdir())
 
 

@@ -192,7 +192,7 @@ def test_pairing_is_bounded_says_so_and_ignores_batch_size(connections, tmp_path
         batches = [pairing.feed(batch) for batch in records.iter_slices(step)]
         batches.append(pairing.flush())
         assert len(batches[-1]) <= 300
-        assert pairing.account.counts["connections given only 300 records to be completed"]
+        assert pairing.account.counts["connections closed early: over 300 flow records were waiting"]
         return pl.concat(batches)
 
     assert_frame_equal(paired(97), paired(len(records)))

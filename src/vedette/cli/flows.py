@@ -25,7 +25,7 @@ def flows(
     kdd: Annotated[bool, Option("--kdd", help="Write a capture's 41 KDD-99 features instead.")] = False,
     features: Annotated[bool, Option("--features", help="Write the features that the detector sees.")] = False,
     home: Annotated[
-        list[str] | None, Option(metavar="CIDR", help="For --features, a network that is inside. Repeatable.")
+        list[str] | None, Option(metavar="CIDR", help="For --features, an internal network. Repeatable.")
     ] = None,
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="Label the rows from a table of times, addresses and ports.")

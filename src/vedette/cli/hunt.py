@@ -26,13 +26,13 @@ commands = Typer()
 def hunt(
     source: "Input",
     model: Annotated[
-        Path | None, Option("--model", metavar="MODEL", help="Judge against this baseline, if you have one.")
+        Path | None, Option("--model", metavar="MODEL", help="Compare with the baseline in this model.")
     ] = None,
     as_json: Json = False,
     report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Also write a page with pictures of the evidence.")
+        Path | None, Option(metavar="FILE.html", help="Also write a page with charts of the evidence.")
     ] = None,
-    home: Annotated[list[str] | None, Option(metavar="CIDR", help="A network that is inside. Repeatable.")] = None,
+    home: Annotated[list[str] | None, Option(metavar="CIDR", help="An internal network. Repeatable.")] = None,
     allow: Allow = None,
     threats: Threats = None,
     geoip: GeoIp = None,

@@ -40,13 +40,13 @@ def feedback(
     ],
     state: State = None,
     allow: AllowFile = None,
-    any_device: Annotated[bool, Option("--any-device", help="Cover the same from any device.")] = False,
-    any_destination: Annotated[bool, Option("--any-destination", help="Cover the same to any destination.")] = False,
-    any_port: Annotated[bool, Option("--any-port", help="Cover the same on any port.")] = False,
-    any_size: Annotated[bool, Option("--any-size", help="Cover the same however large it grows.")] = False,
+    any_device: Annotated[bool, Option("--any-device", help="Match any source device.")] = False,
+    any_destination: Annotated[bool, Option("--any-destination", help="Match any destination.")] = False,
+    any_port: Annotated[bool, Option("--any-port", help="Match any port.")] = False,
+    any_size: Annotated[bool, Option("--any-size", help="Match any size.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what it would cover, and change nothing.")] = False,
 ) -> None:
-    """Judge incidents. Each verdict covers that behaviour between those devices and destinations."""
+    """Mark incidents true or false, or allow them. The rule covers that behaviour, devices and destinations."""
     from vedette.incidents.rule import Widening
     from vedette.incidents.wording import route
     from vedette.sensor.feedback import Decision, Rulebook

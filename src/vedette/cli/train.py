@@ -44,9 +44,9 @@ def train(
         float | None, Option(metavar="RATE", help="Share of normal rows that may be flagged.")
     ] = None,
     incidents_per_day: Annotated[
-        float | None, Option(metavar="N", help="False incidents to allow a day; for traffic, 1.")
+        float | None, Option(metavar="N", help="False incidents to accept per day; 1 by default, for traffic.")
     ] = None,
-    home: Annotated[list[str] | None, Option(metavar="CIDR", help="A network that is inside. Repeatable.")] = None,
+    home: Annotated[list[str] | None, Option(metavar="CIDR", help="An internal network. Repeatable.")] = None,
     update: Annotated[
         Path | None, Option(metavar="MODEL", help="Add to this model, keeping its clusters and labels.")
     ] = None,
@@ -123,7 +123,7 @@ def label(
         ),
     ] = None,
 ) -> None:
-    """Say what clusters are."""
+    """Label clusters as normal or as an attack."""
     from vedette.detector.facade import Detector
     from vedette.model.clusters import UNLABELLED
 
@@ -189,7 +189,7 @@ def _card(summary: dict[str, Any], examples: int) -> str:
     ]
     if summary["differences"]:
         differences = (f"{item['observed']} (usually {item['usual']})" for item in summary["differences"][:3])
-        lines.append(f"  Unlike most: {', '.join(differences)}")
+        lines.append(f"  Differs by: {', '.join(differences)}")
     lines += [f"    {_example(row)}" for row in summary["examples"][:examples] if "src_ip" in row]
     return "\n".join(map(printable, lines))
 

@@ -201,7 +201,7 @@ class BaselineBuilder:
     def _largest(self, column: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
         def bound(rows: pl.DataFrame) -> pl.DataFrame:
             self._account.count(
-                f"entries left out of the baseline: it holds {MAX_ROWS:,} of a kind", max(len(rows) - MAX_ROWS, 0)
+                f"baseline entries dropped: the limit is {MAX_ROWS:,} per table", max(len(rows) - MAX_ROWS, 0)
             )
             order = [rows[name] for name in dict.fromkeys(("seen", "days_left", column, *rows.columns))]
             return rows.top_k(MAX_ROWS, by=order) if len(rows) > MAX_ROWS else rows

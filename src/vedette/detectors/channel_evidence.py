@@ -70,7 +70,7 @@ class ChannelEvidence:
         turn = pl.int_range(pl.len()).over("destination_key", "port_key")
         rows = rows.filter(turn < MAX_DEVICES).sort(turn, pl.col("rank_tier").is_not_null(), maintain_order=True)
         shed = max(len(rows) - MAX_CHANNELS, 0)
-        self._account.count(f"channels left out of `clusters`: it holds {MAX_CHANNELS:,} of a behaviour", shed)
+        self._account.count(f"channels not clustered: the limit is {MAX_CHANNELS:,} per behaviour", shed)
         return rows.head(MAX_CHANNELS)
 
 

@@ -69,7 +69,7 @@ class LabelledChannels:
 
     @staticmethod
     def explain(row: Row) -> Reason:
-        said = f"you called the traffic to {row['destination']} {row['channel_label']}"
+        said = f"you labelled the traffic to {row['destination']} as {row['channel_label']}"
         return Reason(NAME, f"{KIND.title}: {said} (cluster {row['channel_cluster']})")
 
     def _labelled(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -184,10 +184,10 @@ def describe_destination(row: dict[str, Any], *, hunting: bool) -> str:
     if row["stray_address"]:
         return f"{name}, a popular name, but at {row['dst_ip']}, far from any address known for it"
     if row["baseline_users"]:
-        return f"{name}, which the baseline knows but not like this"
+        return f"{name}, in the baseline but with different traffic"
     facts += [] if hunting else ["not in the baseline"]
-    facts += ["reached without a name"] * (not row["named"] and not row["proxied"] and row["unnamed_share"] < 0.5)
-    facts += ["a dynamic DNS name"] if row["dynamic_dns"] else ["a tenant of a shared host"] * row["tenant"]
+    facts += ["direct to IP"] * (not row["named"] and not row["proxied"] and row["unnamed_share"] < 0.5)
+    facts += ["a dynamic DNS name"] if row["dynamic_dns"] else ["on shared hosting"] * row["tenant"]
     facts += ["a popular domain"] * ((row["rank_tier"] or np.inf) <= WELL_KNOWN)
     facts += ["a self-signed certificate"] * bool(row.get("self_signed"))
     facts += ["an unusual port"] * bool(row["new_port"])

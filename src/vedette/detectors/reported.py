@@ -77,7 +77,7 @@ class Reported:
         if (excess := len(entries) - MAX_ENTRIES) > 0:  # the widest incidents have entries for their whole port
             turn = pl.int_range(pl.len()).over("incident") * (pl.col("service") == "")
             entries = entries.sort(turn, maintain_order=True).head(MAX_ENTRIES)
-            account.count(f"reported channels not kept apart from learning: {MAX_ENTRIES:,} are", excess)
+            account.count(f"reported channels not excluded from learning: the limit is {MAX_ENTRIES:,}", excess)
         self.entries = entries
 
     def next_day(self) -> None:

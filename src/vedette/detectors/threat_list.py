@@ -35,7 +35,7 @@ class ThreatListDetector(BaseDetector):
 
     def __init__(self, model: TrafficModel, account: Account) -> None:
         def shed(count: int) -> None:
-            account.count(f"summaries shed by the {self.name} detector: it holds {CAPACITY:,}", count)
+            account.count(f"entries evicted by the {self.name} detector: the limit is {CAPACITY:,}", count)
 
         super().__init__(model, account)
         assert model.threats

@@ -52,7 +52,7 @@ class Views:
 
     def __init__(self, settings: Mapping[str, Mapping[str, Any]], account: Account) -> None:
         def shed(name: str, count: int) -> None:
-            account.count(f"summaries shed by the {name} detector, the least rare first: it holds {CAPACITY:,}", count)
+            account.count(f"entries evicted by the {name} detector, commonest first: the limit is {CAPACITY:,}", count)
 
         chosen = {name: kind(**settings.get(name, {})) for name, kind in SETTINGS.items()}
         self.settings, self.ids = chosen["views"], Ids(secrets.randbits(63))

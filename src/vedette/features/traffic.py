@@ -88,7 +88,7 @@ _OF_WINDOWS = {
         family="failures", habit=Habit(0.6, 5), loud=True),
     "failure_rate": Feature(0.50, "{value} of the host's connections in a minute failed", "{:.0%}".format,
         family="failures"),
-    "beats_hour": Feature(0.20, "{value} call{s} at regular intervals to one host on {port} in an hour",
+    "beats_hour": Feature(0.20, "{value} periodic connection{s} to one host on {port} in an hour",
         sign="beacon", habit=Habit(0.6, 2), loud=True),
     "upload_hour": Feature(0.45, "{value} sent to one host on {port} in an hour", size, 1e6, "src_bytes",
         family="sent", sign="exfiltration", habit=Habit(0.3, 1e6, discounted=False), loud=True),

@@ -96,7 +96,7 @@ class Windows:
     def _count(self, rows: np.ndarray, replay: bool) -> np.ndarray:
         counts = np.empty(len(rows), _FEATURES)
         _slide(rows, replay, self._ring, self._events, self._heads, self._nodes, counts)
-        what = f"connections left the hourly window early: it holds {len(self._events):,}"
+        what = f"connections evicted from the hourly window: the limit is {len(self._events):,}"
         self.account.count(what, int(self._ring["shed"][0]))
         self._ring["shed"] = 0
         return counts

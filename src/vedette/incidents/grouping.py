@@ -114,7 +114,7 @@ class Grouper:
             rows[column.name] = column.to_numpy()
         tables = (*self._tables["anchors"], *self._tables["counted"], self._inserted)
         _group(rows, self._counters, self._groups, *tables, out)
-        what = f"incidents were cut short: {len(self._groups):,} are followed at once"
+        what = f"incidents closed early: the limit is {len(self._groups):,} open at once"
         self.account.count(what, int(self._counters["shed"][0]))
         self._counters["shed"] = 0
         return frame.with_columns(_with_totals(out)).filter(pl.col("group") > 0)

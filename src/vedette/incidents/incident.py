@@ -31,7 +31,7 @@ class Reason:
 
     feature: str
     observed: str  # "412 hosts on port 23 in a minute"
-    usual: str = ""  # "usual is at most 3"
+    usual: str = ""  # "baseline: at most 3"
 
     def __str__(self) -> str:
         return f"{self.observed}; {self.usual}" if self.usual else self.observed

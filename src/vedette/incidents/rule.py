@@ -27,9 +27,9 @@ AMOUNTS = {
 }  # fmt: skip
 # The features that limit which of novelty's findings a rule covers: what each counts, and the room that it has at 0.
 SIZES = {
-    "upload_hour": ("bytes sent in an hour", 1e6), "dst_bytes": ("bytes received at once", 1e7),
+    "upload_hour": ("bytes sent in an hour", 1e6), "dst_bytes": ("bytes received in one connection", 1e7),
     "repeats_hour": ("connections in an hour", 10), "ports_hour": ("ports in an hour", 1),
-    "fan_out_hour": ("hosts in an hour", 1), "target_minute": ("arrivals in a minute", 10),
+    "fan_out_hour": ("hosts in an hour", 1), "target_minute": ("incoming connections in a minute", 10),
 }  # fmt: skip
 OWN_SIZES = ("amount", "score")  # which limit the behaviour's own findings
 _GRADED = "threat-list"  # its score says how far a contact got: harmless probes must not excuse a login
@@ -132,7 +132,7 @@ class Rule:
         for word, limits in (("up to", self.up_to), ("at least", self.at_least)):
             if said := [_measure(limits[name], unit) for name, unit in units.items() if name in limits]:
                 return f", {word} {', '.join(said)}"
-        return ", if it stands out as much" if self.at_least.get("score") else ", of any size"
+        return ", at a similar score or higher" if self.at_least.get("score") else ", of any size"
 
 
 def rules_for(incident: Incident, *, harmless: bool, widening: Widening = Widening()) -> list[Rule]:  # noqa: B008

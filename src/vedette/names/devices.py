@@ -40,11 +40,11 @@ class Devices:
         if hostname and name not in (hostname, f"{hostname}/{mac}"):
             self._taken.discard(name or "")
             name = f"{hostname}/{mac}" if hostname in self._taken else hostname
-            self.account.count("devices kept apart from another of the same name", name != hostname, name)
+            self.account.count("devices renamed: another has the same DHCP name", name != hostname, name)
         if name:
             self._names[mac] = name
             self._taken.add(name)
         if len(self._names) > self._capacity:
             self._taken.discard(self._names.popitem(last=False)[1])
-            self.account.count(f"device names forgotten early: {self._capacity:,} are kept")
+            self.account.count(f"device names evicted: the limit is {self._capacity:,}")
         return name or mac

@@ -45,7 +45,7 @@ class Table:
         now = full[CLOCK][(self._kept + self._limit) // 2]  # the middle of the new rows, which no wild time can be
         full = self._needed(full, now).filter(pl.col("last") >= now - self.max_age - _LONGEST_CONNECTION)
         if (surplus := len(full) - self.capacity) > 0:
-            self.account.count(f"{self.what} forgotten early: {self.capacity:,} are kept", surplus)
+            self.account.count(f"{self.what} evicted: the limit is {self.capacity:,}", surplus)
             full = full.filter(pl.col("last").rank("ordinal") > surplus)
         self._rows, self._kept = pl.concat([full, rest], rechunk=True), len(full)
 

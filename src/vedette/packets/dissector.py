@@ -156,7 +156,7 @@ class Dissector:
             records = recorder.add(reports[reports["protocol"] == number], self._reported, clock)
             if records is not None:
                 records = pl.concat([self._records[number], records]) if number in self._records else records
-                what = f"records of {PROTOCOLS[number].messages} dropped because nothing took them"
+                what = f"records of {PROTOCOLS[number].messages} dropped: the queue is full"
                 self._account.count(what, max(len(records) - MAX_RECORDS, 0))
                 self._records[number] = records.tail(MAX_RECORDS)
         state["reports"] = state["reported"] = 0

@@ -199,9 +199,9 @@ def _beacon(rows: pl.DataFrame, incident: Incident) -> list[Chart]:
     if incident.source_count > 1 or rows.select(_CHANNEL.n_unique()).item() > 1:
         charts = _contacts(rows, incident)
     else:
-        charts = [Chart("dots", "Bytes sent in each call", [_series("", rows, pl.col("src_bytes"))], "bytes")]
+        charts = [Chart("dots", "Bytes sent per connection", [_series("", rows, pl.col("src_bytes"))], "bytes")]
     if len(gaps) and (longest := 2 * float(np.quantile(gaps, 0.9))):
-        title = "Gaps between calls" + " (last bar: longer)" * bool(gaps.max() > longest)
+        title = "Intervals between connections" + " (last bar: longer)" * bool(gaps.max() > longest)
         charts.append(_histogram(title, gaps.clip(0, longest), (0, longest), over_time=False))
     return charts
 

@@ -93,7 +93,7 @@ def _summary(hunt: Hunt, seen: Overview) -> str:
     start = datetime.fromtimestamp(seen.start, UTC).strftime("%Y-%m-%d %H:%M UTC")
     what = f"{counted(seen.connections, 'connection')} of {counted(len(seen.devices), 'device')}"
     basis = "With no baseline, rare means rare in this input and absent from public lists of popular domains."
-    basis = basis if hunt.alone else "They were judged against the model's baseline."
+    basis = basis if hunt.alone else "They were compared with the model's baseline."
     return f"{hunt.tally()} The input has {what}, over {span(seen.end - seen.start)} from {start}. {basis}"
 
 
@@ -168,7 +168,7 @@ def _card(finding: Finding, number: int, shown: Evidence) -> Card:
         "Capture filter": capture_filter(incident),
     }
     facts = [wording.when(incident), wording.extent(incident), f"score {finding.shown_score}", *incident.techniques]
-    facts += [f"the picture shows the first {MAX_ROWS:,} rows"] * (not shown.complete)
+    facts += [f"the chart shows the first {MAX_ROWS:,} rows"] * (not shown.complete)
     return Card(
         anchor=f"finding-{number}",
         badge=_NAMES.get(finding.severity, finding.severity),

@@ -130,7 +130,7 @@ def _network(model: Model) -> str:
 def _clusters(model: Model) -> str:
     labels = [model.clusters.label(cluster) for cluster in model.clusters.trained]
     normal, assumed = sum(label.name == NORMAL for label in labels), labels.count(UNLABELLED)
-    kinds = f"{normal} normal ({assumed} by assumption) and {len(labels) - normal} attack"
+    kinds = f"{normal} normal ({assumed} unlabelled) and {len(labels) - normal} attack"
     return f"{len(labels)}: {kinds}; {len(model.clusters.given)} labelled by you"
 
 

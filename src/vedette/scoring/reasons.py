@@ -103,14 +103,14 @@ class Explainer(ABC):
                 return "unlike the nearest normal cluster"
             if value not in known or block[clusters.normal, known.index(value)].max() < _UNSEEN:
                 return "not seen in normal traffic"
-            return f"usual for such traffic is {known[block[prototype, :-1].argmax()]}"
+            return f"baseline for similar traffic: {known[block[prototype, :-1].argmax()]}"
         low, high = clusters.lows[prototype, place], clusters.highs[prototype, place]
         maximum = clusters.highs[clusters.normal, place].max()
         if value is not None and np.float32(value) > maximum:
-            return f"usual is at most {feature.show(maximum)}"
+            return f"baseline: at most {feature.show(maximum)}"
         if value is not None and np.float32(value) > high:
-            return f"usual for such traffic is at most {feature.show(high)}"
+            return f"baseline for similar traffic: at most {feature.show(high)}"
         if value is not None and np.float32(value) < low:
-            return f"usual for such traffic is at least {feature.show(low)}"
+            return f"baseline for similar traffic: at least {feature.show(low)}"
         least, most = feature.show(low), feature.show(high)
-        return f"usual for such traffic is {least}" + ("" if least == most else f" to {most}")
+        return f"baseline for similar traffic: {least}" + ("" if least == most else f" to {most}")

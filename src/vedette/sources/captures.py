@@ -98,7 +98,7 @@ def _merged(starts: dict[File, int], batches: Callable[[File], Iterator[Batch]],
             if not slowest or len(opened) < MAX_OPEN:
                 opened += _next(batches(waiting.popleft()))
                 continue
-            account.note(f"More than {MAX_OPEN} captures overlap in time, so some were read out of turn.")
+            account.note(f"More than {MAX_OPEN} captures overlap in time, so some were read out of order.")
         taken, left = [], []
         for each in opened:
             packets = each.batch.packets

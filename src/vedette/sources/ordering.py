@@ -96,7 +96,7 @@ def in_order(batches: Batches, name: str, account: Account, export: bool) -> Bat
     unordered = first is not None and _is_unordered(first, export)
     rest = batches if unordered else (yield from _until_shuffled(batches))
     if rest:
-        account.count("files sorted, being in no time order", place=name)
+        account.count("files sorted: their rows were not in time order", place=name)
         yield from by_time(rest, name)
 
 

@@ -97,7 +97,9 @@ class Pairing:
         self._names = _joined_names(pl.concat([self._names, records.select(_NAMES)]), owners, namers).filter(kept)
         due = int(np.searchsorted(self._flows["clock"], self._clock - self._wait))
         crowded = int(np.searchsorted(self._flows["serial"], self._serial - self._capacity))
-        self.account.count(f"connections given only {self._capacity:,} records to be completed", max(0, crowded - due))
+        self.account.count(
+            f"connections closed early: over {self._capacity:,} flow records were waiting", max(0, crowded - due)
+        )
         return self._take(max(due, crowded))
 
     def flush(self) -> pl.DataFrame:
@@ -137,7 +139,7 @@ class Pairing:
         flows, self._flows = self._flows[:count], self._flows[count:]
         names, self._names = self._names[:count], self._names[count:]
         if (announced := (flows["flags"][:, 0] == traffic.ANNOUNCED) & ~flows["packets"].any(axis=1)).any():
-            self.account.count("starts skipped: their flows are read when their counts come", int(announced.sum()))
+            self.account.count("flow-start records skipped: a later record has the counts", int(announced.sum()))
             flows, names, count = flows[~announced], names.filter(~announced), count - int(announced.sum())
         unsure, turned = np.flatnonzero(~flows["oriented"]), np.zeros(count, np.bool_)
         turned[unsure] = _backwards(flows.take(unsure), names.drop("label")[unsure])

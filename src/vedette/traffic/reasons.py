@@ -42,17 +42,17 @@ class TrafficExplainer(Explainer):
         if name == "new_peer":
             name = max(habits, key=lambda name: habits[name].strength(row.get(name, 0)))
             if name != "failures_minute":
-                return Reason(name, FEATURES[name].say(row[name], port), "usual is none, as that peer is new")
+                return Reason(name, FEATURES[name].say(row[name], port), "baseline: none, since the peer is new")
         if name.startswith(ABOVE_MAX):
             name, service = name.removeprefix(ABOVE_MAX), row["service"]
             maximum = FEATURES[name].show(self._novelty.maxima[name].get(service, np.inf))
-            return Reason(name, FEATURES[name].say(row[name], port), f"usual for {service} is at most {maximum}")
+            return Reason(name, FEATURES[name].say(row[name], port), f"baseline for {service}: at most {maximum}")
         feature = FEATURES[name]
         if name not in self.model.encoder.columns:  # an untrained model knows nothing of what is usual
             return Reason(name, feature.say(row[name], port))
         usual = self._usual(name, row[name], prototype, feature)
-        if name in self.model.encoder.vocabulary and usual.startswith("usual"):
-            usual = "no normal traffic of this kind looks like it"
+        if name in self.model.encoder.vocabulary and usual.startswith("baseline"):
+            usual = "unlike any normal traffic of this kind"
         return Reason(name, feature.say(row[name], port), usual)
 
     def _family(self, name: str) -> str:

@@ -102,7 +102,7 @@ def _in_words(count: float, row: dict[str, Any], party: dict[str, Any]) -> str:
         sent, received = size(row["src_bytes"]), size(row["dst_bytes"])
         parts.append(f"typically {sent} sent and {received} received in {span(row['duration'])}")
     if row["beats_hour"] >= _MIN_BEATS:
-        parts.append("at regular intervals")
+        parts.append("periodic")
     return "; ".join(parts)
 
 

@@ -114,7 +114,7 @@ class Digester:
         return rows.top_k(MAX_ROWS, by=[~pl.col("failed"), rows.columns[-1]]) if len(rows) > MAX_ROWS else rows
 
     def _shed(self, count: int, limit: int) -> None:
-        self._account.count(f"channels not learned: a day's summary holds {limit:,}", max(count - limit, 0))
+        self._account.count(f"channels not learned: the limit is {limit:,} per day", max(count - limit, 0))
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

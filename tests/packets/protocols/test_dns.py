@@ -97,7 +97,7 @@ def test_one_flow_with_more_queries_than_there_is_room_for(monkeypatch):
     monkeypatch.setattr(dissector, "MAX_RECORDS", 1000)
     bounded = read_names(capture)
     assert bounded.lookups.equals(found.lookups.tail(1000))
-    assert bounded.counts["records of DNS messages dropped because nothing took them"] == count - 1000
+    assert bounded.counts["records of DNS messages dropped: the queue is full"] == count - 1000
 
 
 @pytest.mark.parametrize("name", [b"\xc0\x0c", b"\1a\xc0\x0c", b"\xc0\xff", b"\x3fa", b"\x41a\0", b"\1a" * 128 + b"\0"])

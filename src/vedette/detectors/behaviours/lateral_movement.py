@@ -117,11 +117,11 @@ class LateralMovement(Probing):
         others = f" and {counted(row['machines'] - 1, 'other machine')}" * (row["machines"] > 1)
         sent = f", {size(row['src_bytes'])} sent" if row.get("src_bytes") else ""
         if self.known.hunting:
-            why = "few other devices do that"
+            why = "few other devices manage machines"
         elif row["managed"]:
             why = f"in the baseline it managed {counted(row['managed'], 'machine')}"
         else:
-            why = "in the baseline neither this device nor its peers did that"
+            why = "not in the baseline of this device or its role"
         return f"{SERVICES[row['port']]} to {row['dst_ip']}{others}{sent}; {why}"
 
     def _shared_shell(self, rows: pl.DataFrame) -> np.ndarray:

@@ -109,6 +109,6 @@ class RareDestination(Behaviour):
         what = counted(row["count"], "connection") + f" ({size(row['bytes'])})" * bool(row["bytes"])
         what += f" in {elapsed(row)}" * (row["count"] > 1) + f" to {self.destination(row)}"
         if row["destinations"] > 1:
-            what = f"{row['destinations']:.0f} of them within minutes, such as {what}"
+            what = f"{row['destinations']:.0f} destinations within minutes, such as {what}"
         download = "; just after a download over plain HTTP from another rare site" * row["after_download"]
         return f"{what}{download}"
