@@ -164,6 +164,7 @@ class Rulebook:
 
         Returns the statuses that change. Every verdict of the command and the console is recorded through here.
         """
+        self.store.require_writable()
         with self._lock:
             entries = {one.id: Decision.on(one, status, widening).entries for one in incidents}
             if status == "allowed" and not self.allow_path:
@@ -201,6 +202,7 @@ class Rulebook:
 
     def remove(self, rules: Sequence[InForce]) -> dict[str, str]:
         """Returns the statuses that change."""
+        self.store.require_writable()
         with self._lock:
             self.refresh()
             if verdicts := dict.fromkeys(one.id for one in rules if not one.entry):

@@ -18,6 +18,7 @@ _CAUSES = {
     "SQLITE_BUSY": "another program holds the store locked; nothing stored is lost",
     "SQLITE_FULL": "the disk is full; nothing stored is lost, so free some space and start again",
     "SQLITE_IOERR": "the store cannot be written, perhaps because the disk is full; nothing stored is lost",
+    "SQLITE_READONLY": "the state folder is read-only, so nothing can be changed",
     "SQLITE_NOTADB": "this is not a Vedette store",
     "SQLITE_CORRUPT": "the store is damaged; move its folder away to start a new one",
 }
@@ -33,6 +34,8 @@ class Database:
         self._file: sqlite3.Connection | None = None
         self._ready = False
         self._stamp = ""  # of the file, when it was opened
+        self._snapshot: str | None = None  # the stamps of a store that is read without locks
+        self._claimed = False
 
     def __enter__(self) -> Self:
         return self
@@ -45,6 +48,14 @@ class Database:
             if self._file:
                 self._file.close()
             self._file, self._ready = None, False
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.path.exists() and not (os.access(self.folder, os.W_OK) and os.access(self.path, os.W_OK))
+
+    def require_writable(self) -> None:
+        if self.is_read_only:
+            raise VedetteError(f"{self.folder}: {_CAUSES['SQLITE_READONLY']}")
 
     def refresh(self) -> None:
         """Let go of a file that has been moved away or deleted, so that the next use finds the one in its place."""
@@ -70,6 +81,10 @@ class Database:
             if self._file.in_transaction:
                 yield self._file
                 return
+            if self._claimed and is_replaced(self.path, self._stamp):
+                raise VedetteError(
+                    f"{self.folder}: the state folder was deleted or moved while in use; start again to make a new one"
+                )
             with self._file:
                 self._file.execute("BEGIN IMMEDIATE")
                 yield self._file
@@ -92,6 +107,7 @@ class Database:
         from filelock import FileLock, Timeout  # here, since most commands claim nothing
 
         self._make_folder()
+        self.require_writable()
         try:
             claim = FileLock(self.folder / "sensor.lock", mode=0o600).acquire(blocking=False)
         except Timeout:
@@ -102,7 +118,11 @@ class Database:
             with self._explained():
                 if self._open() and self._version() < VERSION:
                     self._upgrade()
-            yield
+            self._claimed = True
+            try:
+                yield
+            finally:
+                self._claimed = False
 
     def _make_folder(self) -> None:
         try:
@@ -114,15 +134,33 @@ class Database:
         """Whether there is a store to read."""
         if not self._file and self.folder.is_file():
             raise VedetteError(f"{self.folder}: this is a file, and --state takes a folder")
+        if self._snapshot and self._snapshot != self._stamps():  # a sensor has begun to write, through another mount
+            self.close()
         if not self._file and self.path.exists():
-            self._stamp = stamp(self.path)
-            self._file = sqlite3.connect(
-                self.path, timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._file.executescript(f"PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
+            self._connect()
         if self._file and not self._ready:
             self._ready = self._version() > 0
         return self._ready
+
+    def _connect(self) -> None:
+        """SQLite's locks need side files, which a sensor removes as it stops and a read-only folder cannot get."""
+        self._stamp, self._snapshot, how = stamp(self.path), None, ""
+        if self.is_read_only and not all(self._side_file(kind).exists() for kind in ("wal", "shm")):
+            self._snapshot = self._stamps()
+            how = "mode=ro&vfs=unix-none" if self._side_file("wal").exists() else "immutable=1"
+        uri = f"{self.path.absolute().as_uri()}?{how}"
+        self._file = sqlite3.connect(
+            uri, timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        if self._snapshot:
+            self._file.execute("PRAGMA locking_mode = EXCLUSIVE")  # which keeps the log's index in memory
+        self._file.executescript(f"PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
+
+    def _side_file(self, kind: str) -> Path:
+        return self.path.with_name(f"{self.path.name}-{kind}")
+
+    def _stamps(self) -> str:
+        return f"{stamp(self.path)}, {stamp(self._side_file('wal'))}"
 
     def _version(self) -> int:
         assert self._file
