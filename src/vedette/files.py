@@ -3,8 +3,9 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,15 +13,26 @@ from platformdirs import user_cache_path
 
 from vedette.errors import VedetteError
 
+PRIVATE = 0o600  # nearly all that Vedette writes tells who visited what
+_ACL = "system.posix_acl_access"
+
 
 def cache_folder() -> Path:
     """Where compiled kernels and downloaded data sets are kept."""
     return user_cache_path("vedette")
 
 
+def private_opener(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`: a file that it creates is its owner's alone."""
+    return os.open(path, flags, PRIVATE)
+
+
 @contextmanager
-def write_atomically(path: str | Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` only if the block succeeds. A `private` file is its owner's alone."""
+def write_atomically(path: str | Path, *, private: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only if the block succeeds.
+
+    A new file is its owner's alone, unless it is not `private`. One that exists keeps its mode, group and ACL.
+    """
     path = Path(path)
     if path.exists() and not path.is_file():  # /dev/null or a pipe must be written to, not replaced
         with path.open("wb") as stream:
@@ -28,25 +40,69 @@ def write_atomically(path: str | Path, *, private: bool = False) -> Iterator[Bin
         return
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
     try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, PRIVATE if private or path.exists() else 0o666)
     except OSError as error:
         raise VedetteError(f"{path}: cannot be written: {error.strerror}") from error
     try:
         with os.fdopen(descriptor, "wb") as stream:
-            if target.exists() and os.geteuid() == 0:  # or `sudo vedette label` would lock a sensor out of its model
-                os.fchown(descriptor, target.stat().st_uid, target.stat().st_gid)
             yield stream
             stream.flush()
+            can_replace = not target.exists() or _copy_access(target, descriptor)
             os.fsync(descriptor)
-        draft.replace(target)
+            if can_replace:
+                draft.replace(target)
+            else:
+                _overwrite(target, descriptor)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
             error.filename = str(path)  # so that the message says which disk
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(original: Path, draft: int) -> bool:
+    """Give the draft the original's owner, group, ACL and mode. False if it takes a group that we are not in."""
+    status, acl = original.stat(), _acl_of(original)
+    with suppress(OSError):  # only root may; or `sudo vedette label` would lock a sensor out of its model
+        os.fchown(draft, status.st_uid, -1)
+    try:
+        os.fchown(draft, -1, status.st_gid)
+    except OSError:
+        if acl or status.st_mode >> 3 & 0o7 != status.st_mode & 0o7:  # or else the group makes no difference
+            return False
+    if acl:
+        os.setxattr(draft, _ACL, acl)
+    elif _acl_of(draft):  # the folder's default
+        os.removexattr(draft, _ACL)
+    with suppress(PermissionError):  # FAT has one mode for all its files
+        os.fchmod(draft, status.st_mode & 0o777)
+    return True
+
+
+def _acl_of(file: Path | int) -> bytes | None:
+    with suppress(OSError, AttributeError):  # it has none, or this is not Linux
+        return os.getxattr(file, _ACL)
+    return None
+
+
+def _overwrite(target: Path, draft: int) -> None:
+    """Copy a finished draft into the file itself. Its end goes first, so that a full disk costs no old content."""
+    size = target.stat().st_size
+    with open(draft, "rb", closefd=False) as new:
+        try:
+            with target.open("ab") as old:
+                new.seek(size)
+                shutil.copyfileobj(new, old)
+        except OSError:
+            os.truncate(target, size)
+            raise
+        with target.open("r+b") as old:
+            new.seek(0)
+            shutil.copyfileobj(new, old)
+            old.truncate()
+            os.fsync(old.fileno())
 
 
 @contextmanager

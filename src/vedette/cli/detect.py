@@ -27,7 +27,7 @@ from vedette.cli.options import (
     reads_input,
 )
 from vedette.errors import UsageError
-from vedette.files import write_atomically
+from vedette.files import private_opener, write_atomically
 from vedette.store.store import KEEP
 from vedette.text import counted
 
@@ -125,5 +125,5 @@ def _writer(path: Path | None, *, append: bool) -> Iterator[Callable[[str], Any]
     if path is None:
         yield lambda text: display.emit(text, end="")
     else:
-        with path.open("ab") if append else write_atomically(path) as stream:
+        with open(path, "ab", opener=private_opener) if append else write_atomically(path) as stream:
             yield lambda text: stream.write(text.encode())

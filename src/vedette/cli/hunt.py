@@ -70,9 +70,7 @@ def hunt(
                 from vedette.reports.hunt import hunt_page
 
                 with display.working("Drawing"):
-                    hunt_page(result, Path(source.name).name or source.name, source.account.lines()).save(
-                        report, private=True
-                    )
+                    hunt_page(result, Path(source.name).name or source.name, source.account.lines()).save(report)
                 display.say(f"Wrote {report}.")
     if result.failure:
         raise result.failure

@@ -105,7 +105,7 @@ class _Cache(NullCache):
         code = serialize.dumps(result._reduce())
         with suppress(OSError, VedetteError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with write_atomically(self._path(signature, result.target_context)) as stream:
+            with write_atomically(self._path(signature, result.target_context), private=False) as stream:
                 stream.write(hashlib.sha256(code).digest() + code)
 
     def _path(self, signature: Any, context: Any) -> Path:

@@ -56,7 +56,7 @@ def save(model: Model, path: str | Path) -> None:
             facts["classifier"]["bins"] = asdict(model.classifier.bins)
         parts |= container.nested("classifier", model.classifier.network.arrays)
     content = container.pack("model", FORMAT_VERSION, facts | {"default_distance": model.default_distance}, parts)
-    with write_atomically(path, private=True) as stream:
+    with write_atomically(path) as stream:
         stream.write(content)
 
 

@@ -38,6 +38,6 @@ def cached_index(build: Callable[[], Index]) -> Index:
     index = build()
     with suppress(OSError, VedetteError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as draft:
+        with write_atomically(path, private=False) as draft:
             np.savez(draft, allow_pickle=False, count=len(index), **index)
     return index

@@ -126,7 +126,7 @@ def _is_intact(path: Path, file: Published) -> bool:
 
 def _download(url: str, file: Published, folder: Path, progress: Progress) -> None:
     digest, deadline = hashlib.sha256(), time.monotonic() + DOWNLOAD_TIMEOUT
-    with urlopen(url, timeout=READ_TIMEOUT) as response, write_atomically(folder / file.name) as stream:
+    with urlopen(url, timeout=READ_TIMEOUT) as response, write_atomically(folder / file.name, private=False) as stream:
         while chunk := response.read1(1 << 16):
             if stream.tell() + len(chunk) > file.size:
                 raise ValueError(f"it is longer than the published {file.size:,} bytes")

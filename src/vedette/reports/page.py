@@ -95,8 +95,8 @@ class Page:
         named = [(type(block).__name__, block) for block in blocks]
         self.title, self.html = title, template.render(title=title, blocks=named, version=__version__)
 
-    def save(self, path: str | Path, *, private: bool = False) -> None:
-        with write_atomically(path, private=private) as stream:
+    def save(self, path: str | Path) -> None:
+        with write_atomically(path) as stream:
             stream.write(self.html.encode())
 
     def __repr__(self) -> str:

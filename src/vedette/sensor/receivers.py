@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from vedette.alerts.formats import FORMATS
 from vedette.errors import UsageError, VedetteError
+from vedette.files import private_opener
 from vedette.incidents.enrichment import enriched
 from vedette.incidents.incident import Incident
 from vedette.names.owners import Owners
@@ -104,7 +105,7 @@ class AlertFile(Receiver):
         self._last_write_complete = True
 
     def _open(self) -> int:
-        return os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
+        return private_opener(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
 
 
 class Syslog(Receiver):

@@ -66,7 +66,7 @@ def record(
             raise failures[0] if failures else VedetteError(f"no IP traffic came on {interface}; nothing is written")
 
     if raw:
-        with write_atomically(path, private=True) as stream:
+        with write_atomically(path) as stream:
             pieces = trim(captured(), f"interface {interface}")
             deque(rows(_copied(pieces, stream)), maxlen=0)  # decoded only for the account
     else:

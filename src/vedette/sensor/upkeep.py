@@ -173,7 +173,7 @@ class Upkeep:
         name, digest = str(np.datetime64(day, "D")), self._digester.digest()
         path = day_path(self._store.folder, name)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        with write_atomically(path, private=True) as stream:
+        with write_atomically(path) as stream:
             stream.write(pack_day(digest, self._reported, {}))
         if self._job and len(self._days) >= MAX_WAITING:  # old logs are being read faster than they are learned
             with suppress(subprocess.TimeoutExpired):

@@ -31,7 +31,7 @@ def write_capture(
         raise ValueError(f"snaplen must be at least {HEADERS} to hold the headers, not {snaplen}")
     count, declared = 0, max(snaplen, HEADERS + MAX_MESSAGE) if names else snaplen
     frames = map(with_messages, each_frame(frames)) if names else frames
-    with write_atomically(path) as stream:
+    with write_atomically(path, private=False) as stream:
         if pcapng:
             stream.write(struct.pack("<IIIHHqI", _SECTION, 28, 0x1A2B3C4D, 1, 0, -1, 28))
             stream.write(struct.pack("<IIHHII", _INTERFACE, 20, ETHERNET, 0, declared, 20))

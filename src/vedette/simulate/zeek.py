@@ -153,7 +153,7 @@ def _with_uids(frame: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame
 def _write(frames: Frames, path: str | Path, kind: str, fields: Fields) -> None:
     names, types = "\t".join(fields), "\t".join(type_ for type_, _ in fields.values())
     header = f"#path\t{kind}\n#open\t{FIRST_DAY:%Y-%m-%d-%H-%M-%S}\n#fields\t{names}\n#types\t{types}\n"
-    with write_atomically(path) as stream:
+    with write_atomically(path, private=False) as stream:
         stream.write((_PREAMBLE + header).encode())
         for frame in each_frame(frames):
             log = frame.select(value.alias(name) for name, (_, value) in fields.items())

@@ -63,7 +63,7 @@ def store(model: Model, path: Path, *, force: bool, replacing: Model | None = No
 
 def replace_model(model: Model, path: Path) -> None:
     """Save a model, and keep the one that was there beside it. The caller holds the lock."""
-    with write_atomically(previous_path(path), private=True) as stream:
+    with write_atomically(previous_path(path)) as stream:
         stream.write(path.read_bytes())
     model_file.save(model, path)
 
