@@ -3,7 +3,7 @@ import subprocess
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6ExtHdrFragment, fragment6
-from scapy.layers.l2 import GRE, Dot1Q
+from scapy.layers.l2 import GRE, Dot1Q, Ether
 
 from tests.packets.craft import (
     CLIENT,
@@ -154,3 +154,12 @@ def test_teardrop_and_ping_of_death_have_wrong_fragments():
     rows, _ = read(pcap(enumerate(teardrop + death), link=101), content=True)
     assert rows["wrong_fragment"].to_list() == [2, 1]
     assert rows["src_bytes"][0] == 28  # as in KDD-99
+
+
+def test_a_tcp_client_whose_address_ends_in_255_stays_the_originator():
+    answer = (
+        Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
+        / IP(src="192.0.2.1", dst="10.0.0.255")
+        / TCP(sport=443, dport=40000, flags="SA")
+    )
+    assert read(pcap([(0, answer)]))[0].select("src_ip", "dst_port").rows() == [("10.0.0.255", 443)]

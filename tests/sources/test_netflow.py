@@ -310,3 +310,8 @@ def test_softflowds_ipfix_loses_no_packet(data, program, tmp_path):
         batches = [batch.rows for batch in collector.finish() if len(batch.rows)]
     expected = read(capture).collect().filter(proto="tcp").select(SHOWN)
     assert_frame_equal(pl.concat(batches).filter(proto="tcp").select(SHOWN), expected, check_row_order=False)
+
+
+def test_a_tcp_client_whose_address_ends_in_255_stays_the_originator(rows_of):
+    rows = rows_of(record("192.0.2.1", 443, "10.0.0.255", 40000))
+    assert rows.select("src_ip", "dst_port").rows() == [("10.0.0.255", 443)]

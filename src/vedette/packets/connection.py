@@ -79,7 +79,7 @@ def begin(connection: Record, packet: Record, servers: np.ndarray) -> None:
         answer = handshake != SYN and not to_server
     else:
         answer = from_server and (not to_server or packet.src_port < packet.dst_port)
-    answer = answer and not _is_to_group(packet)
+    answer = answer and (tcp or not _is_to_group(packet))  # TCP is never broadcast
     connection.proto, connection.origin, connection.closing = packet.proto, packet.side ^ answer, False
     connection.bare_syn = handshake == SYN
     connection.first = connection.last = packet.time

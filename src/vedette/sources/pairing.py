@@ -228,7 +228,7 @@ def _backwards(flows: np.ndarray, names: pl.DataFrame) -> np.ndarray:
     handshake = has_syn[:, 0] & has_syn[:, 1]
     earlier = np.sign(first[:, 0] - first[:, 1])
     targets = parse_addresses(names["dst_ip"])
-    to_group = within(targets, MULTICAST) | ends_in_255(targets)
+    to_group = (within(targets, MULTICAST) | ends_in_255(targets)) & ~is_tcp
     clues = [
         -(to_group & (first[:, 1] == _NEVER)).astype(np.int8),
         calls[:, 1].astype(np.int8) - calls[:, 0],
