@@ -83,12 +83,17 @@ def test_a_data_set_is_a_table_unless_traffic_is_asked_for(connections, tmp_path
     assert "--traffic" in read(path).account.lines()[-1]
 
 
-def test_the_original_cic_dates_start_with_the_day_and_their_clock_is_doubted(tmp_path):
+def test_the_original_cic_dates_start_with_the_day_and_their_afternoons_follow_their_mornings(tmp_path):
     (path := tmp_path / "a.csv").write_text(
-        ORIGINAL + "10.0.0.1,5000,10.0.0.2,80,6,6/7/2017 9:15,-1,2,1,9,7,BENIGN\n" * 3
+        ORIGINAL
+        + "".join(f"10.0.0.1,5000,10.0.0.2,80,6,6/7/2017 {at},-1,2,1,9,7,BENIGN\n" for at in ("9:15", "12:30", "1:05"))
     )
     source = read(path, traffic=True)
-    assert str(source.collect()["ts"][0]) == "2017-07-06 09:15:00+00:00"
+    assert source.collect()["ts"].dt.strftime("%F %R").to_list() == [
+        f"2017-07-06 {at}" for at in ("09:15", "12:30", "13:05")
+    ]
+    local = read(path, traffic=True, timezone="America/Halifax").collect()
+    assert local["ts"].dt.strftime("%R").to_list() == ["12:15", "15:30", "16:05"]
     assert "no AM or PM" in source.account.lines()[-1]
 
 

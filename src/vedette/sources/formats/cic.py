@@ -41,6 +41,10 @@ STAND_INS = ORIGINAL_NAMES | {"fwd_header_length_1": "fwd_header_length"}
 
 _HALF_DAY_CLOCK = re.compile(r"\d\d?/\d\d?/\d{4} (0?\d|1[0-2]):\d\d(:\d\d)?")
 
+# Before version 4, CICFlowMeter wrote a 12-hour clock without AM or PM. This column's name tells those versions.
+_HALF_DAY_VERSIONS = ("total_fwd_packets", "tot_fwd_pkts")
+_AFTERNOON = (1, 7)  # their published files were recorded in working hours
+
 
 class Cic(Format):
     name = "CICFlowMeter flows"
@@ -62,16 +66,20 @@ class Cic(Format):
     }
     NEEDS = (*traffic.ENDPOINTS, "duration", "src_packets", "dst_packets")
 
+    half_day_clock = False
+
     def settle_dates(self, sample: Sample) -> None:
         super().settle_dates(sample)
         self.day_first, self.ambiguous_date = self.day_first is not False, None  # as CICFlowMeter writes them
         if (times := sample[self.fields["ts"][0]]) and all(map(_HALF_DAY_CLOCK.fullmatch, times)):
-            self.notes.append(
-                "These times have no AM or PM. If they are on a 12-hour clock, as in the original CIC-IDS2017, "
-                "afternoons are read as early mornings; the corrected data set has whole times."
-            )
+            self.half_day_clock = self.fields["src_packets"][0] in _HALF_DAY_VERSIONS
+        if self.half_day_clock:
+            self.notes.append("These times have no AM or PM, so those from 1:00 to 7:59 are read as afternoons.")
 
     def convert(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        if self.half_day_clock:
+            hour = pl.col("ts").dt.convert_time_zone(self.options.timezone or "UTC").dt.hour()
+            rows = rows.with_columns(pl.col("ts") + pl.duration(hours=12 * hour.is_between(*_AFTERNOON)))
         rows = traffic.with_duration(rows.with_columns(pl.col("duration") / SECOND), tally)
         icmp = (
             pl.col(name).fill_nan(0).clip(0, 255) if name in rows else pl.lit(0) for name in ("icmp_type", "icmp_code")
