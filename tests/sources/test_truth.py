@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.traffic import connections, hosts
 from vedette import Detector, VedetteError, read
+from vedette.features.data_sets import feature_rows
 from vedette.simulate.capture import write_capture
 from vedette.sources.truth import Truth
 
@@ -131,3 +133,8 @@ def test_no_file_is_written_when_nothing_matches(vedette, capture, tmp_path):
     done = vedette("flows", capture / "a.pcap", "--truth", "truth.csv", "-o", "rows.csv", code=1, cwd=tmp_path)
     assert "matches no connection" in done.stderr
     assert not (tmp_path / "rows.csv").exists()
+
+
+def test_features_take_a_public_host_for_inside_as_training_does():
+    rows = connections(range(50), src_ip="198.51.100.7", dst_ip=hosts(50, "203.0"))
+    assert set(pl.concat(feature_rows(read(rows)))["direction"]) == {"outbound"}

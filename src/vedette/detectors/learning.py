@@ -23,7 +23,6 @@ from vedette.features.traffic import identify
 from vedette.model.data import Frames
 
 MAX_HELD = 3_000_000  # rows, and so the most that the holdout covers
-_HOME_ROWS = 200_000  # that tell which addresses are inside, if that is needed before training has said
 
 
 class BaselineLearner:
@@ -67,8 +66,7 @@ class BaselineLearner:
         held = [each for each in self._held if "clock" in each]
         if self.home or not held:
             return self.home or Home(list(PRIVATE))
-        rows = pl.concat(held, how="diagonal_relaxed").head(_HOME_ROWS)
-        return Home(list(PRIVATE)).learn(rows.with_columns(weight=1.0))
+        return Home.guess(pl.concat(held, how="diagonal_relaxed"))
 
     def _hold(self, batch: pl.DataFrame) -> None:
         self._held.append(batch)

@@ -6,11 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from vedette.features.extract import Extractor, require
-from vedette.features.home import Home
+from vedette.features.home import FIRST_ROWS, Home
 from vedette.features.traffic import FEATURES
 from vedette.kdd.view import KddView
 from vedette.sources.formats.kdd import FEATURES as KDD_FEATURES
 from vedette.sources.formats.traffic import ENDPOINTS
+from vedette.sources.ordering import peek
 from vedette.sources.reading import Input
 from vedette.sources.truth import Truth
 from vedette.threads import ahead
@@ -20,6 +21,9 @@ def feature_rows(source: Input, home: Home | None = None, truth: Path | None = N
     """Each connection's time and endpoints, the features that the networks see, and its label."""
     source.require_traffic("--features")
     batches = labelled(source, truth, community_id=False)
+    if home is None:
+        first, batches = peek(batches, FIRST_ROWS)
+        home = None if first is None else Home.guess(first)
     extractor = Extractor(home, source.account)
     for rows in map(extractor.add, ahead(batches)):
         yield rows.select(list(dict.fromkeys([*ENDPOINTS, *(name for name in FEATURES if name in rows), "label"])))

@@ -20,6 +20,7 @@ PRIVATE = (
     "fc00::/7", "fe80::/10", "::/127",
 )  # fmt: skip
 MAX_NETWORKS = 64  # learned from traffic; more than that are widened until they fit
+FIRST_ROWS = 200_000  # that tell which addresses are inside, where the input is not sampled as a whole
 _OWN_SHARE = 0.2  # of the connections with no end inside: a host that is in so many is where the capture was made
 _STRAY_SHARE = 0.02  # of the IPv6 connections: so few may be left with no end inside
 
@@ -38,6 +39,11 @@ class Home:
             return cls([str(ip_network(text.strip(), strict=False)) for text in texts], stated=True)
         except ValueError as error:
             raise UsageError(f"--home: {error}; write it as 192.168.1.0/24") from error
+
+    @classmethod
+    def guess(cls, first: pl.DataFrame) -> "Home":
+        """From the first connections of an input."""
+        return cls(list(PRIVATE)).learn(first.head(FIRST_ROWS).with_columns(weight=1.0))
 
     def learn(self, rows: pl.DataFrame) -> "Home":
         """Add the public addresses that the sensor calls local or, failing that, the capture's own hosts."""
