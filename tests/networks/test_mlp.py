@@ -152,5 +152,11 @@ def test_saturation_is_blamed_on_the_inputs():
 
 
 def test_warns_of_a_goal_that_a_constant_meets(caplog):
-    MLP(random_state=0).fit(MOONS[0], np.arange(200) == 0)
+    MLP(goal=0.01, random_state=0).fit(MOONS[0], np.arange(200) == 0)
     assert "lower the goal" in caplog.text
+
+
+def test_the_default_goal_finds_a_rare_class():
+    X = np.random.default_rng(0).uniform(size=(2000, 2))
+    rare = X[:, 0] > 0.993
+    assert MLP(random_state=0).fit(X, rare).predict(X[rare]).mean() > 0.7

@@ -95,3 +95,9 @@ def test_too_large_a_network_is_refused():
 def test_a_bad_parameter_is_named():
     with pytest.raises(UsageError, match="spread"):
         RBF(0).fit(*MOONS)
+
+
+def test_the_default_goal_finds_a_rare_class():
+    X, y = make_blobs([300, 300, 30], centers=[[0, 0], [5, 0], [2.5, 0]], cluster_std=0.5, random_state=0)
+    assert RBF(goal=0.1).fit(X, y == 2).predict(X[y == 2]).mean() < 0.5
+    assert RBF().fit(X, y == 2).predict(X[y == 2]).mean() > 0.9

@@ -20,7 +20,7 @@ from vedette.kernels.jit import kernel
 from vedette.networks.forward import ACTIVATIONS, Frozen, signals
 from vedette.networks.matmul import Layer, Rows
 from vedette.networks.objective import Objective, Point, slope
-from vedette.networks.supervised import Classifier, Examples, check_goal, error_scale, one_blas_thread, subsample
+from vedette.networks.supervised import Classifier, Examples, error_scale, goal_for, one_blas_thread, subsample
 from vedette.networks.trainers import TRAINERS, gradient_descent
 from vedette.networks.validation import BELOW_ONE, NOT_NEGATIVE, POSITIVE, StrOptions, integers
 
@@ -29,6 +29,7 @@ MAX_WEIGHTS_OF_ANY = 5_000_000
 MAX_LM_WORK = 2e11  # multiplications in one epoch: about a minute
 _OUTPUTS = {"mse": "logistic", "cross_entropy": "softmax"}
 _ACTIVE_RANGE = {"logistic": 4.0, "tanh": 2.0, "relu": 1.0, "softmax": 1.0}  # a unit responds within ± this
+_PAPER_GOAL = 0.01
 _MIN_GRADIENT = 1e-10
 _MAX_SCALED_INPUT = 200  # larger inputs are reported as the cause of saturation
 _MIN_PARALLEL_WORK = 200_000  # rows × hidden units; below it, handing blocks to threads costs more than it saves
@@ -45,7 +46,7 @@ class MLP(Classifier):
     ----------
     hidden : the number of units in each hidden layer.
     trainer : "gd", "gdm", "lm", "rprop", "cg", "bfgs" or "oss".
-    goal : stop at this loss.
+    goal : stop at this loss. None is the paper's 0.01, or 40% of a constant answer's if that is lower.
     max_epochs : stop after this many steps.
     activation : of the hidden units, "logistic", "tanh" or "relu".
     loss : "mse" on logistic outputs (one for two classes), or "cross_entropy" on a softmax.
@@ -64,7 +65,7 @@ class MLP(Classifier):
     _parameter_constraints: ClassVar = {
         "hidden": ["array-like", Integral],
         "trainer": [StrOptions(set(TRAINERS))],
-        "goal": [NOT_NEGATIVE],
+        "goal": [NOT_NEGATIVE, None],
         "max_epochs": [integers(0)],
         "activation": [StrOptions(set(ACTIVATIONS))],
         "loss": [StrOptions(set(_OUTPUTS))],
@@ -79,7 +80,7 @@ class MLP(Classifier):
         hidden: tuple[int, ...] | int = (5,),
         *,
         trainer: str = "lm",
-        goal: float = 0.01,
+        goal: float | None = None,
         max_epochs: int = 1000,
         activation: str = "logistic",
         loss: str = "mse",
@@ -103,12 +104,13 @@ class MLP(Classifier):
         """Train on X of shape (rows, inputs) and y of shape (rows,)."""
         examples = self._examples(X, y, sample_weight, one_output=self.loss == "mse")
         hidden = self._checked_hidden(examples)
+        goal = goal_for(self.goal, _PAPER_GOAL, self._constant_loss(examples))
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         with one_blas_thread(), ThreadPoolExecutor(threads) as pool, np.errstate(all="ignore"):
             map_blocks = pool.map if len(examples.rows) * sum(hidden) > _MIN_PARALLEL_WORK else map
             objective = Objective(examples, hidden, self.activation, _OUTPUTS[self.loss], self.alpha, map_blocks)
             start = _nguyen_widrow(objective, examples.rows, check_random_state(self.random_state))
-            best, last = self._train(objective, objective.at(start))
+            best, last = self._train(objective, objective.at(start), goal)
             self._diagnose(objective, examples, best, last)
         layers = objective.matrices(best.weights)
         self.coefs_, self.intercepts_ = [layer[:-1] for layer in layers], [layer[-1] for layer in layers]
@@ -142,25 +144,25 @@ class MLP(Classifier):
                 )
         return hidden
 
-    def _train(self, objective: Objective, point: Point) -> tuple[Point, Point]:
+    def _train(self, objective: Objective, point: Point, goal: float) -> tuple[Point, Point]:
         """Run the trainer until there is a reason to stop, and return the lowest point and the last."""
         if self.trainer in ("gd", "gdm"):
             steps = gradient_descent(objective, point, self.learning_rate, self.momentum * (self.trainer == "gdm"))
         else:
             steps = TRAINERS[self.trainer](objective, point)
         best, self.loss_curve_, self.n_iter_ = point, [point.loss], 0
-        while not (reason := self._reason_to_stop(point)) and (found := next(steps, None)):
+        while not (reason := self._reason_to_stop(point, goal)) and (found := next(steps, None)):
             point, best = found, found if found.loss < best.loss else best
             self.loss_curve_.append(point.loss)
             self.n_iter_ += 1
         self.stop_reason_ = reason or "stalled"
         return best, point
 
-    def _reason_to_stop(self, point: Point) -> str | None:
+    def _reason_to_stop(self, point: Point, goal: float) -> str | None:
         gradient_norm = np.linalg.norm(point.gradient)
         if not np.isfinite(point.loss + gradient_norm):
             raise self._diverged()
-        if point.loss <= self.goal:
+        if point.loss <= goal:
             return "goal"
         if gradient_norm < _MIN_GRADIENT:
             return "min_gradient"
@@ -170,14 +172,15 @@ class MLP(Classifier):
         remedy = f"lower learning_rate from {self.learning_rate}" if "gd" in self.trainer else "try another trainer"
         return VedetteError(f"training diverged by epoch {self.n_iter_}; scale the inputs to about 0 to 1, or {remedy}")
 
-    def _diagnose(self, objective: Objective, examples: Examples, best: Point, last: Point) -> None:
-        """Explain a missed goal. It is an error if the network also does no better than one that ignores its input."""
+    def _constant_loss(self, examples: Examples) -> float:
         prior = examples.shares @ examples.targets
         if self.loss == "mse":
-            baseline = prior @ (1 - prior) * error_scale(len(prior))
-        else:
-            baseline = -prior @ np.log(np.maximum(prior, 1e-300))
-        check_goal(self.goal, baseline)
+            return float(prior @ (1 - prior) * error_scale(len(prior)))
+        return float(-prior @ np.log(np.maximum(prior, 1e-300)))
+
+    def _diagnose(self, objective: Objective, examples: Examples, best: Point, last: Point) -> None:
+        """Explain a missed goal. It is an error if the network also does no better than one that ignores its input."""
+        baseline = self._constant_loss(examples)
         if self.stop_reason_ == "goal" or not self.n_iter_:
             return
         useless = best.loss > (1 - _MIN_GAIN) * baseline or best.loss == self.loss_curve_[0]

@@ -19,11 +19,12 @@ from vedette.errors import VedetteError
 from vedette.kernels.jit import kernel
 from vedette.networks.forward import Frozen, RadialLayer, gaussian
 from vedette.networks.matmul import dots
-from vedette.networks.supervised import Classifier, Examples, check_goal, error_scale, one_blas_thread, subsample
+from vedette.networks.supervised import Classifier, Examples, error_scale, goal_for, one_blas_thread, subsample
 from vedette.networks.validation import NOT_NEGATIVE, StrOptions, integers, reals
 
 MAX_CELLS = 1_000_000_000  # distinct rows × neurons, at four bytes each
 MAX_CANDIDATES = 2_500  # rows that orthogonal least squares compares with one another
+_PAPER_GOAL = 0.1
 _MIN_UNEXPLAINED = 1e-9  # the share of a unit's squared output that earlier units must leave unexplained
 _MAX_SKIPPED_WORK = 10_000_000  # rows × dependent candidates in succession, before giving up
 _MIN_RESPONSE, _MIN_COVERED = 1e-3, 0.5  # saturated, if a smaller share of rows gets this output from any unit
@@ -35,7 +36,7 @@ class RBF(Classifier):
     Parameters
     ----------
     spread : the distance at which a unit's output falls to one half.
-    goal : stop at this mean squared error.
+    goal : stop at this mean squared error. None is the paper's 0.1, or 40% of a constant answer's if that is lower.
     max_neurons : stop at this many centres.
     selection : "error" adds the row with the largest error, as the paper says; "ols" adds the row that lowers the
         error most (orthogonal least squares), as MATLAB's `newrb` does.
@@ -52,7 +53,7 @@ class RBF(Classifier):
 
     _parameter_constraints: ClassVar = {
         "spread": [reals(1e-100, 1e100)],
-        "goal": [NOT_NEGATIVE],
+        "goal": [NOT_NEGATIVE, None],
         "max_neurons": [integers(1, 10_000)],
         "selection": [StrOptions({"error", "ols"})],
         "random_state": ["random_state"],
@@ -62,7 +63,7 @@ class RBF(Classifier):
         self,
         spread: float = 3.0,
         *,
-        goal: float = 0.1,
+        goal: float | None = None,
         max_neurons: int = 250,
         selection: str = "error",
         random_state: Any = 0,
@@ -106,8 +107,9 @@ class RBF(Classifier):
         chosen: list[int] = []
         tried = np.zeros(len(rows), bool)
         self.loss_curve_ = [fit.loss()]
+        goal = goal_for(self.goal, _PAPER_GOAL, self.loss_curve_[0])
         # A network with no centre is a constant, so it gets one even if a rare class lets it meet the goal without.
-        while (self.loss_curve_[-1] > self.goal or not chosen) and len(chosen) < self.max_neurons:
+        while (self.loss_curve_[-1] > goal or not chosen) and len(chosen) < self.max_neurons:
             merits = np.where(tried, -1, merit())
             for _ in range(_MAX_SKIPPED_WORK // len(rows) + 1):
                 if merits[row := int(merits.argmax())] < 0:
@@ -120,7 +122,7 @@ class RBF(Classifier):
                 break
             self.loss_curve_.append(fit.loss())
         full = "max_neurons" if len(chosen) == self.max_neurons else "singular"
-        self.stop_reason_ = "goal" if self.loss_curve_[-1] <= self.goal else full
+        self.stop_reason_ = "goal" if self.loss_curve_[-1] <= goal else full
         return chosen
 
     def _diagnose(self, rows: np.ndarray) -> None:
@@ -130,7 +132,6 @@ class RBF(Classifier):
                 f"the system is singular: at spread={self.spread} all rows look alike; "
                 "lower the spread, or scale the inputs to about 0 to 1"
             )
-        check_goal(self.goal, self.loss_curve_[0])
         warn = logging.getLogger("vedette").warning
         if self.stop_reason_ == "singular":
             warn("Training missed its goal: past %d centres the system is singular; lower spread.", len(self.centers_))

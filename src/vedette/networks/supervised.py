@@ -22,6 +22,7 @@ from vedette.networks.validation import (
 )
 
 MAX_CLASSES = 256
+_MAX_GOAL_SHARE = 0.4  # of a constant answer's loss, as the paper's goal for RBF is with two equal classes
 _SUBSAMPLE_ROWS = 2048  # enough to estimate a share to about 1%
 
 
@@ -77,14 +78,17 @@ def error_scale(outputs: int) -> float:
     return 1.0 if outputs == 1 else 0.5
 
 
-def check_goal(goal: float, constant_loss: float) -> None:
-    """Warn of a goal that is no lower than the loss of a network which ignores its input."""
+def goal_for(goal: float | None, published: float, constant_loss: float) -> float:
+    """The loss to stop at. `constant_loss`, that of a network which ignores its input, is low if a class is rare."""
+    if goal is None:
+        return min(published, _MAX_GOAL_SHARE * constant_loss)
     if goal >= constant_loss:
         logging.getLogger("vedette").warning(
             "A constant answer has the loss %.3g and so meets goal=%g; lower the goal or weight the rare class.",
             constant_loss,
             goal,
         )
+    return goal
 
 
 def subsample(rows: np.ndarray) -> np.ndarray:
