@@ -139,3 +139,9 @@ def test_a_model_excuses_what_it_knows_and_one_without_behaviours_says_so(caplog
     assert package.hunt(later) and not package.hunt(later, model)
     del model.baselines["behaviours"]
     assert not package.hunt(later, model) and "the behaviours are off" in caplog.text
+
+
+def test_no_warning_speaks_of_a_model_that_there_is_not(vedette, tmp_path):
+    write_zeek_log(connections(np.arange(400) * 60, dst_ip="203.0.113.9"), tmp_path / "conn.log")
+    done = vedette("hunt", "conn.log", cwd=tmp_path)
+    assert "beacon" in done.stdout and "model" not in done.stderr

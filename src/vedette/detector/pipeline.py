@@ -218,7 +218,7 @@ class Pipeline:
 
     def warn_if_unlike(self) -> None:
         unlike = self.model.on_traffic and self.rows >= _UNLIKE_AFTER and self.suspicious > _UNLIKE_SHARE * self.rows
-        if unlike and not self._warned:
+        if unlike and self.model.provenance.rows and not self._warned:  # `hunt` has learned nothing
             self._warned = True
             logging.getLogger("vedette").warning(
                 "%.0f%% of this traffic is unlike the normal traffic that the model learned. Either an attack makes up "
