@@ -14,6 +14,7 @@ from vedette.incidents import builder
 from vedette.incidents.allow import AllowList, append, entries_for
 from vedette.incidents.incident import BEHAVIOURS
 from vedette.incidents.rule import Widening
+from vedette.simulate.office import office_day
 from vedette.training.saving import store
 
 DAY = 86400
@@ -218,3 +219,14 @@ def test_verdicts_outlive_training_from_scratch_unless_forced(baseline, excuse, 
         _baseline.save(tmp_path / "new")
         store(Detector.load(tmp_path / "new"), path, force=force)
         assert len(found(Detector.load(path), upload())) == incidents
+
+
+@pytest.mark.parametrize("lacking", [(), ("state",)])
+def test_training_from_scratch_does_not_learn_confirmed_attacks(baseline, lacking, tmp_path):
+    day = office_day(1, attacks=["scan", "beacon", "exfiltration", "flood"]).drop("label")
+    for incident in (confirmed := found(baseline, day)):
+        baseline.feedback(incident, True)
+    baseline.save(path := tmp_path / "model")
+    store(Detector.train(day.drop(lacking), replaces=baseline), path, force=False)
+    assert len(confirmed) == 4
+    assert verdicts(Detector.load(path), day) == sorted(incident.verdict for incident in confirmed)

@@ -63,7 +63,7 @@ def train(
     display.protect(output, *source.paths)
     old = Detector.load(update) if update else None
     in_place = bool(update and output.exists() and output.samefile(update))
-    check_target(output, force=force or in_place)
+    replaced = check_target(output, force=force or in_place)
     with on_cluster(cluster, source), display.reading(source):
         model = Detector.train(
             source,
@@ -77,6 +77,7 @@ def train(
             incidents_per_day=incidents_per_day,
             home=home or (),
             update=old,
+            replaces=replaced,
         )
     store(model, output, force=force, replacing=old if in_place else None)
     learned = facts(model)

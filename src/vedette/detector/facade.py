@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from vedette.detector.pipeline import Pipeline, score_all
-from vedette.detector.updating import unreported
+from vedette.detector.updating import unconfirmed, unreported
 from vedette.errors import UsageError, VedetteError
 from vedette.features.extract import is_kdd
 from vedette.files import locked
@@ -171,6 +171,9 @@ def train(source: Input, options: Options) -> Detector:
     if isinstance(old := options.update, TrafficModel):
         with unreported(source, old, labels=options.label_budget is None) as batches:
             return _detector(TrafficTraining(source, options, batches).run() if batches else old)
+    if traffic and isinstance(old := options.replaces, TrafficModel) and any(rule.true for rule in old.rules.values()):
+        with unconfirmed(source, old, labels=options.label_budget is None) as batches:
+            return _detector(TrafficTraining(source, options, batches).run())
     return _detector((TrafficTraining if traffic else TableTraining)(source, options).run())
 
 

@@ -14,7 +14,10 @@ MAX_NEURONS = 4096
 
 @dataclass(frozen=True)
 class Options:
-    """The options of `vedette train`, under the same names. `settings` is `--set`, and `update` a loaded model."""
+    """The options of `vedette train`, under the same names. `settings` is `--set`, and `update` a loaded model.
+
+    `replaces` is the model that a new one will overwrite. The traffic that its true verdicts cover is not learned.
+    """
 
     network: str = "auto"
     neurons: int | None = None
@@ -26,6 +29,7 @@ class Options:
     incidents_per_day: float | None = None
     home: Sequence[str] | str = ()
     update: Model | None = None
+    replaces: Model | None = None
 
     def __post_init__(self) -> None:
         if self.network not in NETWORKS:
