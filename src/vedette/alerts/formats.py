@@ -83,6 +83,10 @@ class Csv:
     header = ",".join(_COLUMNS)
 
     def incident(self, incident: Incident) -> str:
+        return str(incident.cluster).join(self.around_cluster(incident))
+
+    def around_cluster(self, incident: Incident) -> tuple[str, str]:
+        """The line before and after the cluster's number, which alone changes with the model."""
         values: dict[str, Any] = vars(incident) | {
             "severity": SEVERITIES[incident.severity],
             "reason": incident.reason,
@@ -90,9 +94,8 @@ class Csv:
             "examples": events.json_line(events.examples(incident)),
         }
         values |= {name: events.iso_time(values[name]) + "Z" for name in ("start", "end") if values[name] is not None}
-        line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(_cell(values[name]) for name in self._COLUMNS)
-        return line.getvalue()
+        cells, at = [_cell(values[name]) for name in self._COLUMNS], self._COLUMNS.index("cluster")
+        return _csv_line([*cells[:at], ""]), _csv_line(["", *cells[at + 1 :]])
 
     def rows(self, frame: pl.DataFrame, first: bool) -> str:
         return spreadsheet_safe(frame).write_csv(include_header=first) if frame.width else ""
@@ -122,6 +125,12 @@ def route(frame: pl.DataFrame) -> pl.Expr:
 def _named_end(frame: pl.DataFrame, end: str) -> pl.Expr:
     name = [pl.format(" ({})", f"{end}_name")] if f"{end}_name" in frame else []
     return pl.concat_str(f"{end}_ip", *name, ignore_nulls=True)
+
+
+def _csv_line(cells: list[Any]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(cells)
+    return line.getvalue()
 
 
 def _cell(value: Any) -> Any:

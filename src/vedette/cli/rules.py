@@ -101,7 +101,7 @@ def rules(
         by_id: dict[str, list[InForce]] = {}
         for one in book.rules().all:
             by_id.setdefault(one.id, []).append(one)
-        matched, counts = book.matched(book.rules()), hits(store)
+        matched, counts = book.matched(), hits(store)
     listed = [_facts(parts, matched[name], *counts.get(name, (0, None))) for name, parts in by_id.items()]
     if as_json:
         display.emit(json.dumps(listed, indent=2))

@@ -93,7 +93,7 @@ class ConsoleState:
 
     def __init__(self, model: Path, store: Store, allow: Path | None = None, owners: Owners | None = None) -> None:
         self.model_path, self.store, self.allow_path, self.owners = model, store, allow, owners
-        self.history, self.rulebook = History(), Rulebook(store, model, allow)
+        self.history, self.rulebook = History(), Rulebook(store, model, allow, impatient=True)
         self._lock = threading.Lock()
         self._stamp = ""
         self._view: View | None = None

@@ -1,7 +1,7 @@
 """`Detector`: a trained model, and the ways to use it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -127,15 +127,22 @@ class Detector(Model, ABC):
 
 class TrafficDetector(Detector, TrafficModel):
     def feedback(self, incident: Incident, true: bool | None, **widening: bool) -> None:
-        if true is None:
-            self.rules.pop(incident.id, None)
-        elif len(self.rules) >= MAX_VERDICTS and incident.id not in self.rules:
-            raise VedetteError(
-                f"the model holds feedback on {MAX_VERDICTS:,} incidents, its limit; remove some with `vedette rules`"
-            )
-        else:
-            self.rules[incident.id] = Feedback.of(incident, true, Widening(**widening))
-        learn_verdicts(self, example_of(incident, bool(true)))
+        self.feedback_on([incident], true, Widening(**widening))
+
+    def feedback_on(self, incidents: Sequence[Incident], true: bool | None, widening: Widening) -> None:
+        """The same verdict on several, from which the model learns in one go."""
+        examples = {}
+        for incident in incidents:
+            if true is None:
+                self.rules.pop(incident.id, None)
+            elif len(self.rules) >= MAX_VERDICTS and incident.id not in self.rules:
+                raise VedetteError(
+                    f"the model holds feedback on {MAX_VERDICTS:,} incidents, its limit; remove some with `vedette rules`"
+                )
+            else:
+                self.rules[incident.id] = Feedback.of(incident, true, widening)
+            examples |= example_of(incident, bool(true))
+        learn_verdicts(self, examples)
 
     def save(self, path: str | Path) -> None:
         learn_verdicts(self, {})  # verdicts may have been taken out of `rules`

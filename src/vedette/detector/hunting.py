@@ -172,10 +172,7 @@ def from_itself(batches: Iterator[Traffic], source: Input, home: Home | None) ->
 def _ranked(incidents: list[Incident]) -> list[Finding]:
     findings = []
     for incident in incidents:
-        inbound = incident.ranges.get("direction") == ["inbound"]
-        hosts, count = (
-            (incident.targets, incident.target_count) if inbound else (incident.sources, incident.source_count)
-        )
+        hosts, count = incident.inside
         severity = INFO if incident.score < 1 and incident.verdict != "unusual" else SEVERITIES[incident.severity]
         findings += [Finding(host, severity, incident) for host in hosts[: count if count <= _MAX_HOSTS else 1]]
     order = [*SEVERITIES.values(), INFO]

@@ -107,14 +107,23 @@ def of_incidents(incidents: Iterable[Incident]) -> pl.DataFrame:
     columns: dict[str, list[Any]] = {name: [] for name in SAMPLE}
     facts, counts = [], []
     for incident in incidents:
-        found = incident.findings or _from_lists(incident)
+        found = sample_of(incident)
         counts.append(len(found["finding"]))
         for name, values in columns.items():
             values += found.get(name) or [None] * counts[-1]
         facts.append({"incident": incident.id, "ts": round((incident.end or 0) * SECOND), **maxima(incident)})
     schema = {name: pl.Float64 for one in facts for name in one} | {"incident": pl.String, "ts": pl.Int64}
     shared = pl.DataFrame(facts, schema)[np.repeat(np.arange(len(facts)), counts)]
-    return pl.DataFrame(columns, SAMPLE).with_columns(
+    return with_facts(pl.DataFrame(columns, SAMPLE), shared)
+
+
+def sample_of(incident: Incident) -> dict[str, list[Any]]:
+    return incident.findings or _from_lists(incident)
+
+
+def with_facts(samples: pl.DataFrame, shared: pl.DataFrame) -> pl.DataFrame:
+    """`shared` has, row for row, the `incident`, its end in microseconds as `ts`, and its largest features."""
+    return samples.with_columns(
         *shared.with_columns(pl.col("ts").cast(pl.Datetime("us", "UTC"))),
         src_name=pl.when(pl.col("who") != pl.col("src_ip")).then("who"),
     )

@@ -78,6 +78,17 @@ class Incident:
     def reason(self) -> str:
         return ". ".join(map(str, self.reasons))
 
+    @property
+    def features(self) -> dict[str, Any]:
+        """Those of its strongest connection, or its largest values if Vedette 0.1 stored it."""
+        return self.strongest or {name: seen[-1] for name, seen in self.ranges.items() if seen}
+
+    @property
+    def inside(self) -> tuple[list[str], int]:
+        """The first hosts at its inside end, and how many there are."""
+        inbound = self.ranges.get("direction") == ["inbound"]
+        return (self.targets, self.target_count) if inbound else (self.sources, self.source_count)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -14,10 +14,10 @@ import polars as pl
 
 from vedette.incidents.allow import AllowList, Entry
 from vedette.incidents.feedback import Feedback, WideRule
-from vedette.incidents.findings import CONFIRMED, LABEL, own_finding, with_parties
+from vedette.incidents.findings import CONFIRMED, LABEL, SAMPLE, own_finding, with_parties
 from vedette.incidents.grouping import FAINT, WEAK
 from vedette.incidents.incident import UNUSUAL
-from vedette.incidents.rule import Rule
+from vedette.incidents.rule import SIZES, Rule
 
 HARMLESS = ("false", "allowed")
 Kind = Literal["exact", "blanket", "wide"]  # a Rule; an allow entry without one; a WideRule
@@ -84,6 +84,13 @@ class Rules:
             pl.Series(name, [*(getattr(one, name) for one in self.all), None], pl.String)
             for name in ("id", "status", "verdict")
         )
+
+    @property
+    def features(self) -> list[str]:
+        """Those of an incident's features that `outcomes` may read."""
+        limits = [(*one.rule.up_to, *one.rule.at_least) for one in self.all if one.rule]
+        limits += [(*one.wide.ranges,) for one in self.all if one.wide]
+        return sorted({*SIZES, *(name for names in limits for name in names)} - {*SAMPLE})
 
     def status(self, rows: pl.DataFrame) -> pl.Series:
         """What a person has called each finding: "true", "false", "allowed", or null. This counts no hits.

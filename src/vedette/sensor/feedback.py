@@ -4,14 +4,17 @@ import json
 import logging
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from vedette.detector.facade import Detector
-from vedette.errors import UsageError, VedetteError
+import polars as pl
+
+from vedette.detector.facade import Detector, TrafficDetector
+from vedette.errors import VedetteError
 from vedette.file_stamp import stamp
 from vedette.incidents import allow, findings
 from vedette.incidents.allow import AllowList, Entry
@@ -20,11 +23,14 @@ from vedette.incidents.incident import Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce, Outcome, Rules
 from vedette.model.data import Model, TrafficModel
-from vedette.store import statuses
-from vedette.store.store import STATUSES, Store
-from vedette.traffic.nearest_cluster import nearest_clusters, numbering
+from vedette.store import samples, statuses
+from vedette.store.filters import checked_status
+from vedette.store.store import Store
+from vedette.traffic.nearest_cluster import clusters_of, feature_types, numbering
 
-PREVIEWED = 1000  # incidents; trying a rule on all of a large store would hold up a page
+# Of the incidents that a rule can reach; trying it on more would hold up a page.
+PREVIEWED, _PREVIEWED_FINDINGS = 2000, 50_000
+_RENUMBERED_AT_ONCE = 2000  # incidents
 _RECORD = "rules in force"
 
 
@@ -36,7 +42,13 @@ class _Settled:
     allow: str | None = None  # "" for none; None until someone says
     stamps: list[str] = field(default_factory=list)
     numbering: str = ""
+    renumbering: bool = False  # it has begun, and is not done
     inherited: list[str] | None = None  # incidents to which Vedette 0.1 gave a status that no rule explains
+
+
+class Preview(NamedTuple):
+    incidents: int  # stored ones that some rules match
+    is_all: bool  # or else there may be more
 
 
 class Decision(NamedTuple):
@@ -50,9 +62,7 @@ class Decision(NamedTuple):
 
     @classmethod
     def on(cls, incident: Incident, status: str, widening: Widening) -> "Decision":
-        if status not in STATUSES:
-            raise UsageError(f"{status[:100]!r} is not a status; choose from {', '.join(STATUSES)}")
-        if status == "allowed":
+        if checked_status(status) == "allowed":
             return cls(entries=tuple(allow.entries_for(incident, widening)))
         return cls() if status == "new" else cls(Feedback.of(incident, status == "true", widening))
 
@@ -61,15 +71,15 @@ class Rulebook:
     """A store, with the model and the allow-list that hold its rules. Others may be changing all three.
 
     The store remembers those two files, so either may be left out. A sensor says `only_these`: without an allow-list
-    of its own, none is in force.
+    of its own, none is in force. A console is `impatient`: a thread gives a large store its new cluster numbers.
     """
 
     def __init__(
-        self, store: Store, model: Path | None = None, allow: Path | None = None, *, only_these: bool = False
+        self, store: Store, model: Path | None = None, allow: Path | None = None, *, only_these: bool = False, impatient: bool = False
     ) -> None:
         self.store, self._given, self._only_these = store, (model, allow), only_these
-        self._samples, self._lock = statuses.Samples(store), threading.RLock()
-        self._latest = statuses.Samples(store, PREVIEWED)
+        self._impatient, self._lock, self._numbering = impatient, threading.RLock(), threading.Lock()
+        self._loaded_model: tuple[str, Model] | None = None
         self._loaded: tuple[list[str], Model, Rules] | None = None
         self._warned: list[str] = []
 
@@ -97,56 +107,58 @@ class Rulebook:
             record = self._record()
             if not self.store.path.exists() or not (self._given[0] or record.model):
                 return
-            if (force or self.stamps() != record.stamps) and self.stamps() != self._warned:
-                try:
-                    self.settle()
-                except VedetteError as error:
-                    self._warned = self.stamps()
-                    logging.getLogger("vedette").warning("%s. Statuses may be out of date.", str(error).rstrip("."))
+            unfinished = record.renumbering and not self._numbering.locked()
+            if (force or unfinished or self.stamps() != record.stamps) and self.stamps() != self._warned:
+                self._or_warn(self.settle)
 
     def settle(self, judged: Collection[str] = ()) -> dict[str, str]:
         """Give every incident the status that the rules give it, and return those that change."""
         with self._lock:
-            (stamps, model, rules), record = self._load(), self._record()
+            stamps, model, rules = self._load()
             if not isinstance(model, TrafficModel) or not self.store.path.exists():
                 return {}
-            before = statuses.settled(self.store)  # first, so that what a sensor adds meanwhile is left alone
-            outcomes = rules.outcomes(self._samples.frame()) if rules.all else {}
-            after = {name: outcome.status for name, outcome in outcomes.items()}
-            if self.allow_path or self._only_these:
-                record.allow = str(self.allow_path.absolute()) if self.allow_path else ""
-            if record.inherited is None:
-                record.inherited = [name for name in before if not self.store.get(name).incident.findings]
-            record.inherited = [
-                name
-                for name in record.inherited
-                if name in before and name not in after and name not in judged
-                if before[name] != "allowed" or record.allow is None
-            ]
-            after |= {name: before[name] for name in record.inherited}
-            changes = {name: new for name in before | after if (new := after.get(name, "new")) != before.get(name)}
-            clusters: dict[str, int] = {}
-            for page in statuses.pages(self.store) if record.numbering != numbering(model) else ():
-                page = [one for one in page if one.strongest or record.numbering]
-                clusters |= zip((one.id for one in page), nearest_clusters(model, page), strict=True)
-            record.model, record.stamps, record.numbering = str(self.model_path.absolute()), stamps, numbering(model)
-            with self.store.writing():
-                statuses.set_statuses(self.store, changes)
-                statuses.set_clusters(self.store, clusters)
-                self.store.set_value(_RECORD, json.dumps(asdict(record)))
+            while (changes := self._review(stamps, rules, judged)) is None:
+                stamps, model, rules = self._load()
+            if self._record().numbering == numbering(model):
+                self._amend(renumbering=False)
+            elif self._impatient and self.store.count() > _RENUMBERED_AT_ONCE:
+                self._amend(renumbering=True)
+                threading.Thread(target=self._or_warn, args=[self.renumber], daemon=True).start()
+            else:
+                self.renumber()
             return changes
 
-    def matched(self, rules: Rules) -> Counter[str]:
-        """By id, how many stored incidents these rules would settle, if there were no others."""
-        return Counter(name for outcome in rules.outcomes(self._samples.frame()).values() for name in outcome.rules)
+    def renumber(self) -> None:
+        """Give every incident the number of its nearest cluster in today's model, unless it has that."""
+        with self._numbering:
+            model, before = self._model()[1], self._record().numbering
+            if not isinstance(model, TrafficModel) or not self.store.path.exists() or before == numbering(model):
+                return
+            moved = []
+            for rows in samples.features_of(self.store, feature_types(model), exact=not before):
+                rows = rows.select("_n", "_cluster", nearest=pl.Series(clusters_of(model, rows)))
+                moved += rows.filter(pl.col("nearest") != pl.col("_cluster")).select("_n", "nearest").rows()
+            with self.store.writing():
+                statuses.set_clusters(self.store, moved)
+                self._amend(numbering=numbering(model), renumbering=False)
+
+    def matched(self) -> Counter[str]:
+        """By a rule's id, how many stored incidents it settles."""
+        self.refresh(force=not statuses.Review.last(self.store))
+        return statuses.decided(self.store)
 
     def count(self, rules: Rules) -> int:
-        """The same, for all of them together."""
-        return len(rules.outcomes(self._samples.frame()))
+        """How many stored incidents these rules would settle, if there were no others."""
+        return len(statuses.outcomes(self.store, rules, samples.within(self.store, map(samples.reach, rules.all))))
 
-    def preview(self, rules: Rules) -> int:
-        """The same, among the last PREVIEWED stored."""
-        return len(rules.outcomes(self._latest.frame()))
+    def preview(self, *choices: Rules) -> list[Preview]:
+        """The same for each choice, soon enough for a page."""
+        every = [one for rules in choices for one in rules.all]
+        numbers = samples.within(self.store, map(samples.reach, every), PREVIEWED + 1)
+        tried = samples.most_that_fit(self.store, sorted(numbers)[-PREVIEWED:], _PREVIEWED_FINDINGS)
+        frames = list(samples.findings_of(self.store, tried, sorted({name for one in choices for name in one.features})))
+        counts = (sum(len(rules.outcomes(frame)) for frame in frames) for rules in choices)
+        return [Preview(count, len(tried) == len(numbers)) for count in counts]
 
     def deciding(self, incident: Incident) -> list[InForce]:
         """The rules that give an incident its status."""
@@ -166,29 +178,29 @@ class Rulebook:
         """
         self.store.require_writable()
         with self._lock:
-            entries = {one.id: Decision.on(one, status, widening).entries for one in incidents}
+            checked_status(status)
+            entries = {one.id: Decision.on(one, status, widening).entries if status == "allowed" else () for one in incidents}
             if status == "allowed" and not self.allow_path:
                 raise VedetteError("there is no allow-list; give one with --allow FILE")
             self.refresh()
             true = {"true": True, "false": False}.get(status)
             if true is not None or any(self.decision(one.id).feedback for one in incidents):
                 with Detector.editing(self.model_path) as model:
-                    if not model.on_traffic:
+                    if not isinstance(model, TrafficDetector):
                         raise VedetteError(
                             f"{self.model_path}: feedback is for a model of traffic, and this one is of a feature table"
                         )
-                    for incident in incidents:
-                        model.feedback(incident, true, **widening._asdict())
-            for name, new in entries.items():
-                self._replace_entries(name, new)
+                    model.feedback_on(incidents, true, widening)
+            self._replace_entries(entries)
             return self.settle(entries)
 
-    def put_back(self, incident_id: str, decision: Decision) -> None:
-        """Make an earlier `decision` stand again, exactly as it was."""
+    def put_back(self, decisions: Mapping[str, Decision]) -> None:
+        """Make earlier decisions, which are by incident, stand again exactly as they were."""
         with self._lock:
-            if decision.feedback != self.decision(incident_id).feedback:
-                self._edit_verdicts({incident_id: decision.feedback})
-            self._replace_entries(incident_id, decision.entries)
+            verdicts = {name: one.feedback for name, one in decisions.items()}
+            if any(given != self.decision(name).feedback for name, given in verdicts.items()):
+                self._edit_verdicts(verdicts)
+            self._replace_entries({name: one.entries for name, one in decisions.items()})
             self.settle()
 
     def find(self, prefix: str) -> list[InForce]:
@@ -231,20 +243,63 @@ class Rulebook:
             assert isinstance(model, TrafficModel)
             model.rules = {name: given for name, given in (model.rules | changes).items() if given}
 
-    def _replace_entries(self, incident_id: str, entries: tuple[Entry, ...]) -> None:
+    def _replace_entries(self, entries: Mapping[str, tuple[Entry, ...]]) -> None:
         if path := self.allow_path:
-            for entry in self.decision(incident_id).entries:
+            for entry in [entry for name in entries for entry in self.decision(name).entries]:
                 allow.remove(path, entry)
-            for entry in entries:
+            for entry in chain.from_iterable(entries.values()):
                 allow.append(path, entry)
+
+    def _review(self, stamps: list[str], rules: Rules, judged: Collection[str]) -> dict[str, str] | None:
+        """Try the rules on the incidents that a change can reach. None if another process came first."""
+        record, last = self._record(), statuses.Review.last(self.store)
+        review = statuses.Review.now(self.store, rules, last)
+        wide = [one.id for one in rules.all if one.wide]  # each covers its own incident
+        numbers = review.outdated(self.store, last)
+        numbers |= statuses.numbers_of(self.store, [*judged, *wide, *(record.inherited or ())])
+        before, after = statuses.settled(self.store, numbers), statuses.outcomes(self.store, rules, numbers)
+        if self.allow_path or self._only_these:
+            record.allow = str(self.allow_path.absolute()) if self.allow_path else ""
+        if record.inherited is None:
+            record.inherited = [name for name in before if not self.store.get(name).incident.findings]
+        inherited = [
+            name
+            for name in record.inherited
+            if name in before and name not in after and name not in judged
+            if before[name] != "allowed" or record.allow is None
+        ]
+        after = dict.fromkeys(before, Outcome("new", [])) | after | {name: Outcome(before[name], []) for name in inherited}
+        with self.store.writing():
+            if statuses.Review.last(self.store) != last:
+                return None
+            statuses.set_outcomes(self.store, after)
+            review.save(self.store)
+            self._amend(model=str(self.model_path.absolute()), allow=record.allow, stamps=stamps, inherited=inherited)
+        return {name: new for name, (new, _) in after.items() if new != before.get(name, "new")}
+
+    def _or_warn(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except VedetteError as error:
+            self._warned = self.stamps()
+            logging.getLogger("vedette").warning("%s. Statuses may be out of date.", str(error).rstrip("."))
+
+    def _model(self) -> tuple[str, Model]:
+        if not (loaded := self._loaded_model) or loaded[0] != self.stamps()[0]:
+            self._loaded_model = loaded = self.stamps()[0], Detector.load(self.model_path)
+        return loaded
 
     def _load(self) -> tuple[list[str], Model, Rules]:
         with self._lock:
             if not self._loaded or self._loaded[0] != self.stamps():
-                stamps, model, path = self.stamps(), Detector.load(self.model_path), self.allow_path
+                stamps, (_, model), path = self.stamps(), self._model(), self.allow_path
                 allowed = AllowList.load(path) if path and path.exists() else None  # its first entry makes the file
                 self._loaded = stamps, model, Rules(model.rules if isinstance(model, TrafficModel) else None, allowed)
             return self._loaded
+
+    def _amend(self, **changes: Any) -> None:
+        with self.store.writing():
+            self.store.set_value(_RECORD, json.dumps(asdict(self._record()) | changes))
 
     def _record(self) -> _Settled:
         return _Settled(**json.loads(self.store.get_value(_RECORD) or "{}"))

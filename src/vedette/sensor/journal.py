@@ -122,8 +122,7 @@ class Journal:
         with self.store.writing():
             new = self.store.save(closed) + self.store.save(grown, still_open=True)
             if (rules := self.pipeline.rules).all and (closed or grown):
-                outcomes = rules.outcomes(of_incidents(closed + grown))
-                statuses.set_statuses(self.store, {name: outcome.status for name, outcome in outcomes.items()})
+                statuses.set_outcomes(self.store, rules.outcomes(of_incidents(closed + grown)))
             self._participants.save(self.pipeline.account)
         self._closed, self._grown, self.changed = [], set(), False
         return new

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from vedette.errors import VedetteError
 from vedette.file_stamp import is_replaced, stamp
-from vedette.store.schema import VERSION, upgrade
+from vedette.store.schema import VERSION, add_stand_ins, drop_stand_ins, upgrade
 
 TIMEOUT_SECONDS = 10.0  # with another writer
 _MAX_WAL_BYTES = 8_000_000  # that SQLite keeps once a large transaction is over
@@ -89,6 +89,29 @@ class Database:
                 self._file.execute("BEGIN IMMEDIATE")
                 yield self._file
                 self._file.execute("UPDATE facts SET value = value + 1 WHERE name = 'revision'")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM main.sqlite_schema WHERE name = ?", name))
+
+    def prepare(self) -> bool:
+        """Make sure of the derived tables. False if they are only stand-ins, since the store is still of version 1."""
+        with self._explained():
+            own, stand_ins = self.has_table("samples"), self.query("SELECT 1 FROM temp.sqlite_schema WHERE name = 'samples'")
+            if self._file and self._ready and own == bool(stand_ins):
+                (drop_stand_ins if own else add_stand_ins)(self._file)
+            return own
+
+    @contextmanager
+    def deriving(self) -> Iterator[sqlite3.Connection]:
+        """As `writing`, for the derived tables. Stand-ins need no right to write to the store."""
+        with self._explained():
+            if self.prepare() or not self._file or self._file.in_transaction:
+                with self.writing() as sql:
+                    yield sql
+            else:
+                with self._file:
+                    self._file.execute("BEGIN")
+                    yield self._file
 
     def get_value(self, name: str) -> Any:
         rows = self.query("SELECT value FROM facts WHERE name = ?", name)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import sqlite3
 
 # Only a sensor upgrades a store. All else that reads or marks incidents must work on every version so far.
@@ -32,15 +33,49 @@ CREATE TABLE history (
 CREATE INDEX by_hour ON history (kind, hour);
 CREATE TABLE history_keys (name TEXT PRIMARY KEY REFERENCES history ON DELETE CASCADE, keys BLOB NOT NULL)
 """
+_NEAR_MISSES = """
+CREATE TABLE near_misses (
+    address TEXT NOT NULL, behaviour TEXT NOT NULL, destination TEXT NOT NULL, device TEXT, score REAL NOT NULL,
+    time REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (address, behaviour, destination))
+"""
+# All of this follows from the bodies and the rules. What is missing is worked out again, so a migration may empty it.
+_OF_INCIDENT = " REFERENCES incidents ON DELETE CASCADE"
+_DERIVED = f"""
+CREATE TABLE samples (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT, n INTEGER NOT NULL UNIQUE{_OF_INCIDENT}, end REAL NOT NULL,
+    rows INTEGER NOT NULL, maxima TEXT NOT NULL, findings TEXT NOT NULL);
+CREATE TABLE features (n INTEGER PRIMARY KEY{_OF_INCIDENT}, exact INTEGER NOT NULL, features TEXT NOT NULL);
+CREATE TABLE csv_rows (n INTEGER PRIMARY KEY{_OF_INCIDENT}, head BLOB NOT NULL, tail BLOB NOT NULL);
+CREATE TABLE names (kind TEXT, name TEXT, n INTEGER{_OF_INCIDENT}, PRIMARY KEY (n, kind, name)) WITHOUT ROWID;
+CREATE INDEX by_name ON names (kind, name);
+CREATE TABLE subjects (
+    n INTEGER{_OF_INCIDENT}, address TEXT, device TEXT, verdict TEXT NOT NULL, PRIMARY KEY (n, address)) WITHOUT ROWID;
+CREATE TABLE decided (n INTEGER{_OF_INCIDENT}, rule TEXT, PRIMARY KEY (n, rule)) WITHOUT ROWID;
+CREATE INDEX by_rule ON decided (rule);
+CREATE TABLE review (serial INTEGER NOT NULL, rules TEXT NOT NULL)
+"""
+_ADDED_IN_2 = f"{_HISTORY};{_NEAR_MISSES};{_DERIVED}"
+
+
+def add_stand_ins(sql: sqlite3.Connection) -> None:
+    """For a store of version 1: tables of what is derived, which last as long as the connection."""
+    for statement in _DERIVED.replace(_OF_INCIDENT, "").replace("CREATE TABLE", "CREATE TEMP TABLE").split(";"):
+        sql.execute(statement)
+
+
+def drop_stand_ins(sql: sqlite3.Connection) -> None:
+    for table in re.findall(r"CREATE TABLE (\w+)", _DERIVED):
+        sql.execute(f"DROP TABLE IF EXISTS temp.{table}")
 
 
 def upgrade(sql: sqlite3.Connection, version: int) -> None:
     """Bring a store to VERSION, inside the caller's transaction. An empty file has version 0."""
+    drop_stand_ins(sql)
     if version:
         for step in range(version, VERSION):
             _MIGRATIONS[step](sql)
     else:
-        for statement in f"{_TABLES};{_HISTORY}".split(";"):
+        for statement in f"{_TABLES};{_ADDED_IN_2}".split(";"):
             sql.execute(statement)
     sql.execute(f"PRAGMA user_version = {VERSION}")
 
@@ -48,7 +83,7 @@ def upgrade(sql: sqlite3.Connection, version: int) -> None:
 def _from_version_1(sql: sqlite3.Connection) -> None:
     """Version 1 cached each incident's line of CSV, and said what a checkpoint was of in a Python literal."""
     sql.execute("DROP TABLE csv_lines")
-    for statement in _HISTORY.split(";"):
+    for statement in _ADDED_IN_2.split(";"):
         sql.execute(statement)
     for name, value in sql.execute("SELECT * FROM facts WHERE name LIKE 'checkpoint of %, about'").fetchall():
         stream, features = ast.literal_eval(value)

@@ -1,67 +1,100 @@
 """What the store holds that follows from the rules and the model: statuses, cluster numbers, and each rule's hits."""
 
+import hashlib
 import json
-import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
-import polars as pl
-
-from vedette.incidents import findings
-from vedette.incidents.incident import Incident
-from vedette.store.store import Store, unpack
+from vedette.incidents.suppression import InForce, Outcome, Rules
+from vedette.store import samples
+from vedette.store.samples import Reach
+from vedette.store.store import Store, listed
 
 MAX_COUNTED = 20_000  # rules whose hits are kept; the longest idle go first
-_PAGE = 2000  # incidents held at a time
+_MAX_UNCHECKED = 2000  # incidents stored since the last review; of more, only those in some rule's reach are read
+_MAX_LOOKUPS = 1000  # reaches; reading every incident is quicker than looking up more
 
 
-class Samples:
-    """Every stored incident's findings in one frame. Only what has changed is read again.
+class Review(NamedTuple):
+    """What the statuses were worked out from."""
 
-    With `latest`, only so many of the last stored.
-    """
+    serial: int  # of the last sample that had been stored
+    rules: dict[str, Reach]  # by a digest of each
 
-    def __init__(self, store: Store, latest: int = -1) -> None:
-        self.store, self._latest, self._lock = store, latest, threading.Lock()
-        self._read: set[tuple[int, str, float, int]] = set()
-        self._frame, self._revision = findings.of_incidents([]), -1
+    @classmethod
+    def last(cls, store: Store) -> "Review | None":
+        store.prepare()
+        return next((cls(serial, json.loads(rules)) for serial, rules in store.query("SELECT * FROM review")), None)
 
-    def frame(self) -> pl.DataFrame:
-        with self._lock:
-            if (revision := self.store.revision()) != self._revision:
-                query = "SELECT n, id, end, length(body) FROM incidents JOIN bodies USING (n) ORDER BY n DESC LIMIT ?"
-                now = set(self.store.query(query, self._latest))
-                parts = [self._frame.filter(~pl.col("incident").is_in([name for _, name, *_ in self._read - now]))]
-                parts += map(findings.of_incidents, pages(self.store, sorted(n for n, *_ in now - self._read)))
-                self._frame = pl.concat(parts, how="diagonal", rechunk=True)
-                self._read, self._revision = now, revision
-            return self._frame
+    @classmethod
+    def now(cls, store: Store, rules: Rules, last: "Review | None") -> "Review":
+        if rules.all:
+            store.complete()
+        known, digests = last.rules if last else {}, map(_digest, rules.all)
+        reaches = {key: known.get(key) or samples.reach(one) for key, one in zip(digests, rules.all, strict=True)}
+        return cls(store.number("SELECT max(serial) FROM samples"), reaches)
 
+    def outdated(self, store: Store, last: "Review | None") -> set[int]:
+        """The row numbers of the incidents whose status may be another than at the `last` review."""
+        unchecked = store.query("SELECT n FROM samples WHERE serial > ?", last.serial) if last else []
+        if last and len(unchecked) <= _MAX_UNCHECKED:
+            both = last.rules | self.rules
+            reaches, numbers = [both[key] for key in last.rules.keys() ^ self.rules.keys()], unchecked
+        else:
+            reaches, numbers = list(self.rules.values()), store.query("SELECT n FROM incidents WHERE status != 'new'")
+        return {n for (n,) in numbers} | samples.within(store, reaches if len(reaches) <= _MAX_LOOKUPS else [{}])
 
-def pages(store: Store, numbers: list[int] | None = None) -> Iterator[list[Incident]]:
-    """The incidents with these row numbers, or all."""
-    numbers = [n for (n,) in store.query("SELECT n FROM incidents")] if numbers is None else numbers
-    for first in range(0, len(numbers), _PAGE):
-        page = numbers[first : first + _PAGE]
-        yield [
-            unpack(body) for (body,) in store.query(f"SELECT body FROM bodies WHERE n IN ({','.join(map(str, page))})")
-        ]
-
-
-def settled(store: Store) -> dict[str, str]:
-    """By id, each status that is not "new"."""
-    return dict(store.query("SELECT id, status FROM incidents WHERE status != 'new'"))
+    def save(self, store: Store) -> None:
+        with store.writing() as sql:
+            sql.execute("DELETE FROM review")
+            sql.execute("INSERT INTO review VALUES (?, ?)", (self.serial, json.dumps(self.rules)))
 
 
-def set_statuses(store: Store, statuses: Mapping[str, str]) -> None:
+def outcomes(store: Store, rules: Rules, numbers: Collection[int]) -> dict[str, Outcome]:
+    """`Rules.outcomes` for the incidents in these rows."""
+    found: dict[str, Outcome] = {}
+    for frame in samples.findings_of(store, numbers, rules.features) if rules.all else ():
+        found |= rules.outcomes(frame)
+    return found
+
+
+def numbers_of(store: Store, ids: Iterable[str]) -> set[int]:
+    sql = "SELECT n FROM incidents WHERE id IN (SELECT value FROM json_each(?))"
+    return {n for (n,) in store.query(sql, json.dumps(list(ids)))}
+
+
+def settled(store: Store, numbers: Collection[int]) -> dict[str, str]:
+    """By id, each status in these rows that is not "new"."""
+    return dict(store.query(f"SELECT id, status FROM incidents WHERE {listed(numbers)} AND status != 'new'"))
+
+
+def set_outcomes(store: Store, found: Mapping[str, Outcome]) -> None:
+    alike = defaultdict[tuple[str, ...], list[str]](list)
+    for name, outcome in found.items():
+        alike[outcome.status, *outcome.rules].append(name)
     with store.writing() as sql:
-        sql.executemany("UPDATE incidents SET status = ?2 WHERE id = ?1", statuses.items())
+        for (status, *rules), ids in alike.items():
+            rows = listed(numbers_of(store, ids))
+            sql.execute(f"UPDATE incidents SET status = ?1 WHERE {rows} AND status != ?1", [status])
+            sql.execute(f"DELETE FROM decided WHERE {rows}")
+            sql.executemany(f"INSERT INTO decided SELECT n, ? FROM incidents WHERE {rows}", [[one] for one in rules])
 
 
-def set_clusters(store: Store, clusters: Mapping[str, int]) -> None:
+def decided(store: Store) -> Counter[str]:
+    """By a rule's id, how many stored incidents have their status from it."""
+    return Counter(dict(store.query("SELECT rule, count(*) FROM decided GROUP BY rule")))
+
+
+def set_clusters(store: Store, clusters: Iterable[tuple[int, int]]) -> None:
+    """Each is a row number and its cluster."""
     with store.writing() as sql:
-        sql.executemany("UPDATE incidents SET cluster = ?2 WHERE id = ?1 AND cluster != ?2", clusters.items())
+        sql.executemany("UPDATE incidents SET cluster = ?2 WHERE n = ?1", clusters)
+
+
+def _digest(one: InForce) -> str:
+    return hashlib.blake2b(repr(one).encode(), digest_size=8).hexdigest()
 
 
 def hits(store: Store) -> dict[str, tuple[int, float]]:

@@ -5,19 +5,20 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from platformdirs.unix import Unix
 
-from vedette.errors import UsageError, VedetteError
+from vedette.errors import VedetteError
 from vedette.incidents.incident import SEVERITIES, Incident
+from vedette.store import notes
 from vedette.store.database import Database
+from vedette.store.filters import BY_NAME, Test, address_key, checked_status, where
 from vedette.store.source_status import SourceStatus
 
-STATUSES = ("new", "true", "false", "allowed")
 KEEP = 100_000  # incidents
 KEEP_DAYS = 400  # of traffic counts
 _NEWEST_FIRST = "ORDER BY start DESC, id DESC"
@@ -30,7 +31,7 @@ def default_state() -> Path:
 
 class StoredIncident(NamedTuple):
     incident: Incident
-    status: str  # one of STATUSES
+    status: str  # one of `filters.STATUSES`
     open: bool  # it may still grow
 
 
@@ -70,12 +71,15 @@ class Store(Database):
 
     The filters are `host` (an address or a network, among all that took part), `severity` (1 to 3 or a name,
     or a list of them), `status` (one or a list), `cluster`, and `since` and `until` (datetimes, or seconds since the
-    epoch), which take the incidents that overlap that time. None or "" is no filter.
+    epoch), which take the incidents that overlap that time. `device` and `destination` are like `host`, but also take a
+    device's name or a domain with its subdomains, or a list; `finding` takes behaviours. None or "" is no filter.
     """
+
+    _completed = ""  # what `complete` last saw
 
     def incidents(self, *, limit: int | None = None, offset: int = 0, **filters: Any) -> list[StoredIncident]:
         """Newest first."""
-        where, values = _where(**filters)
+        where, values = self._where(filters)
         page = f"SELECT n FROM incidents WHERE {where} {_NEWEST_FIRST} LIMIT ? OFFSET ?"
         return self._select(f"n IN ({page})", *values, -1 if limit is None else limit, offset)
 
@@ -86,17 +90,22 @@ class Store(Database):
 
     def export(self, **filters: Any) -> Iterator[bytes]:
         """Blocks of CSV without a header, newest first: the columns of `--format csv`, and then the status."""
-        from vedette.alerts.formats import FORMATS  # brings in Polars, which `--help` must not wait for
-
-        line = FORMATS["csv"].incident
+        self.complete()
+        select = "SELECT head, cluster, tail, CAST(status AS BLOB) FROM incidents JOIN csv_rows USING (n)"
         for page in self._pages(None, filters):
-            yield "".join(f"{line(incident)},{status}\n" for incident, status, _ in self._select(page)).encode()
+            rows = self.query(f"{select} WHERE {page} {_NEWEST_FIRST}")
+            yield b"".join(b"%s%d%s,%s\n" % (*row[:2], zlib.decompress(row[2]), row[3]) for row in rows)
+
+    def numbers(self, limit: int | None = None, **filters: Any) -> list[int]:
+        """The row numbers of those that pass, the last stored first."""
+        where, values = self._where(filters)
+        return [n for (n,) in self.query(f"SELECT n FROM incidents WHERE {where} ORDER BY n DESC LIMIT ?", *values, limit or -1)]
 
     def has(self, incident_id: str) -> bool:
         return bool(self.query("SELECT 1 FROM incidents WHERE id = ?", incident_id))
 
     def count(self, **filters: Any) -> int:
-        where, values = _where(**filters)
+        where, values = self._where(filters)
         return self.number(f"SELECT count(*) FROM incidents WHERE {where}", *values)
 
     def get(self, prefix: str) -> StoredIncident:
@@ -115,7 +124,7 @@ class Store(Database):
 
     def timeline(self, bucket_seconds: float, **filters: Any) -> list[Bucket]:
         """Incidents by their start, oldest first. Empty buckets are left out."""
-        where, values = _where(**filters)
+        where, values = self._where(filters)
         counts = ", ".join(f"sum(severity = {level})" for level in SEVERITIES)
         sql = f"SELECT CAST(start / ? AS INTEGER), {counts} FROM incidents WHERE {where} GROUP BY 1 ORDER BY 1"
         return [
@@ -125,13 +134,16 @@ class Store(Database):
 
     def by_cluster(self, **filters: Any) -> dict[int, int]:
         """How many incidents lie nearest to each cluster."""
-        where, values = _where(**filters)
+        where, values = self._where(filters)
         return dict(self.query(f"SELECT cluster, count(*) FROM incidents WHERE {where} GROUP BY 1", *values))
 
     def save(self, incidents: Iterable[Incident], *, still_open: bool = False) -> list[Incident]:
         """Add incidents, or bring their totals up to date and keep their status. Returns those that are new."""
+        from vedette.store import derived  # brings in Polars, which `--help` must not wait for
+
         added = []
         with self.writing() as sql:
+            self.prepare()
             for incident in incidents:
                 start = incident.start or time.time()
                 values = (start, incident.end or start, incident.severity, incident.cluster, still_open, incident.id)
@@ -144,10 +156,39 @@ class Store(Database):
                     added.append(incident)
                 sql.execute("INSERT OR REPLACE INTO bodies VALUES (?, ?)", (n, pack(incident)))
                 sql.executemany("INSERT OR IGNORE INTO hosts VALUES (?, ?)", [(n, key) for key in _hosts(incident)])
+                derived.write(sql, n, values[1], incident)
         return added
 
+    def complete(self) -> None:
+        """Derive what is lacking for the incidents that Vedette 0.1 stored, and may be storing still."""
+        from vedette.store import derived
+
+        with self._lock:
+            own = self.prepare()
+            if (seen := f"{own} {own or self.revision()}") == self._completed:
+                return
+            known = "SELECT 1 FROM samples WHERE samples.n = incidents.n" + " AND samples.end = incidents.end" * (not own)
+            lacking = [n for (n,) in self.query(f"SELECT n FROM incidents WHERE NOT EXISTS ({known})")]
+            for first in range(0, len(lacking), _PAGE):
+                page = listed(lacking[first : first + _PAGE])
+                with self.deriving() as sql:
+                    for n, end, body in self.query(f"SELECT n, end, body FROM incidents JOIN bodies USING (n) WHERE {page}"):
+                        derived.write(sql, n, end, unpack(body))
+            self._completed = seen
+
+    def close(self) -> None:
+        super().close()
+        self._completed = ""
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with super().claimed():
+            if self.prepare() and self.count() > self.number("SELECT count(*) FROM samples"):  # since an upgrade
+                self.complete()
+            yield
+
     def set_status(self, prefix: str, status: str) -> None:
-        _status(status)
+        checked_status(status)
         known = self.get(prefix).incident.id
         with self.writing() as sql:
             sql.execute("UPDATE incidents SET status = ? WHERE id = ?", (status, known))
@@ -157,8 +198,9 @@ class Store(Database):
             sql.execute("UPDATE incidents SET open = 0 WHERE open")
 
     def prune(self, keep: int = KEEP) -> int:
-        """Drop the longest-stored incidents beyond `keep`, and say how many. Open and judged ones stay."""
-        spare = "SELECT n FROM incidents WHERE status IN ('new', 'allowed') AND NOT open ORDER BY n LIMIT ?"
+        """Drop the longest-stored incidents beyond `keep`, and say how many. Open, judged and noted ones stay."""
+        noted = f"EXISTS (SELECT 1 FROM facts WHERE name = '{notes.PREFIX}' || id)"
+        spare = f"SELECT n FROM incidents WHERE status IN ('new', 'allowed') AND NOT open AND NOT {noted} ORDER BY n LIMIT ?"
         with self.writing() as sql:
             sql.execute("DELETE FROM days WHERE day NOT IN (SELECT day FROM days ORDER BY 1 DESC LIMIT ?)", [KEEP_DAYS])
             return sql.execute(f"DELETE FROM incidents WHERE n IN ({spare})", [max(self.count() - keep, 0)]).rowcount
@@ -187,10 +229,15 @@ class Store(Database):
 
     def _pages(self, limit: int | None, filters: dict[str, Any]) -> Iterator[str]:
         """SQL tests that pick a few incidents each. What a sensor adds meanwhile shifts nothing."""
-        where, values = _where(**filters)
+        where, values = self._where(filters)
         rows = self.query(f"SELECT n FROM incidents WHERE {where} {_NEWEST_FIRST} LIMIT ?", *values, limit or -1)
         for first in range(0, len(rows), _PAGE):
-            yield f"n IN ({', '.join(str(n) for (n,) in rows[first : first + _PAGE])})"
+            yield listed(n for (n,) in rows[first : first + _PAGE])
+
+    def _where(self, filters: dict[str, Any]) -> Test:
+        if any(filters.get(name) for name in BY_NAME):
+            self.complete()
+        return where(**filters)
 
     def _select(self, where: str, *values: Any) -> list[StoredIncident]:
         sql = f"SELECT body, cluster, status, open FROM incidents JOIN bodies USING (n) WHERE {where} {_NEWEST_FIRST}"
@@ -210,50 +257,10 @@ def unpack(body: bytes) -> Incident:
 
 def _hosts(incident: Incident) -> list[bytes]:
     ends = [row[end] for row in incident.examples for end in ("src_ip", "dst_ip") if row.get(end)]
-    return [_key(ipaddress.ip_address(host)) for host in {*incident.sources, *incident.targets, *ends}]
+    ends += [host for end in ("src_ip", "dst_ip") for host in incident.findings.get(end, ())]
+    return [address_key(ipaddress.ip_address(host)) for host in {*incident.sources, *incident.targets, *ends}]
 
 
-def _key(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bytes:
-    """Bytes that sort as the addresses do, so that a network is a range."""
-    return bytes([address.version]) + address.packed
-
-
-def _where(
-    host: str | None = None,
-    severity: Any = None,
-    status: Any = None,
-    cluster: int | None = None,
-    since: datetime | float | None = None,
-    until: datetime | float | None = None,
-) -> tuple[str, list[Any]]:
-    tests: dict[str, list[Any]] = {"1": []}
-    if host:
-        try:
-            network = ipaddress.ip_network(host.strip(), strict=False)
-        except ValueError:
-            raise UsageError(f"{host!r} is not an address or a network, such as 10.0.0.5 or 10.0.0.0/24") from None
-        # Going from hosts to incidents is quick for a few hosts, and slow for a network that most incidents touch.
-        few = "n IN (SELECT n FROM hosts WHERE address BETWEEN ? AND ?)"
-        many = "EXISTS (SELECT 1 FROM hosts WHERE hosts.n = incidents.n AND address BETWEEN ? AND ?)"
-        tests[few if network.num_addresses == 1 else many] = [_key(network[0]), _key(network[-1])]
-    for column, given, check in (("severity", severity, _severity), ("status", status, _status)):
-        if given:
-            chosen = [check(one) for one in ([given] if isinstance(given, str | int) else given)]
-            tests[f"{column} IN ({', '.join('?' * len(chosen))})"] = chosen
-    for test, value in (("cluster = ?", cluster), ("end >= ?", since), ("start < ?", until)):
-        if value not in (None, ""):
-            tests[test] = [value.timestamp() if isinstance(value, datetime) else value]
-    return " AND ".join(tests), [value for values in tests.values() for value in values]
-
-
-def _severity(given: int | str) -> int:
-    for level, name in SEVERITIES.items():
-        if str(given).lower() in (str(level), name):
-            return level
-    raise UsageError(f"{given!r} is not a severity; choose from {', '.join(SEVERITIES.values())}")
-
-
-def _status(given: Any) -> str:
-    if given not in STATUSES:
-        raise UsageError(f"{given!r} is not a status; choose from {', '.join(STATUSES)}")
-    return given
+def listed(numbers: Iterable[int]) -> str:
+    """An SQL test for these row numbers."""
+    return f"n IN ({','.join(map(str, numbers))})"

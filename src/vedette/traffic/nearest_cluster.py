@@ -17,15 +17,23 @@ def numbering(model: Model) -> str:
 
 
 def nearest_clusters(model: Model, incidents: Sequence[Incident]) -> list[int]:
-    """By each one's strongest connection, or by its largest values if Vedette 0.1 stored it. A lacking number is 0."""
     if not incidents:
         return []
-    known = [one.strongest or {name: seen[-1] for name, seen in one.ranges.items() if seen} for one in incidents]
-    numbers = {name: np.array([one.get(name) or 0 for one in known], float) for name in model.encoder.numbers}
-    categories = {
-        name: pl.Series([one.get(name) for one in known], dtype=pl.String).cast(model.sample.schema[name], strict=False)
-        for name in model.encoder.vocabulary
-    }
-    clusters, vectors = model.clusters, model.encoder.transform(pl.DataFrame(numbers | categories))
+    known = [one.features for one in incidents]
+    columns = {name: [one.get(name) for one in known] for name in feature_types(model)}
+    return clusters_of(model, pl.DataFrame(columns, feature_types(model), strict=False))
+
+
+def feature_types(model: Model) -> dict[str, type[pl.DataType]]:
+    return {**dict.fromkeys(model.encoder.numbers, pl.Float64), **dict.fromkeys(model.encoder.vocabulary, pl.String)}
+
+
+def clusters_of(model: Model, features: pl.DataFrame) -> list[int]:
+    """From a frame of `feature_types`. A lacking number is 0."""
+    rows = features.select(
+        *(features[name].fill_null(0) for name in model.encoder.numbers),
+        *(features[name].cast(model.sample.schema[name], strict=False) for name in model.encoder.vocabulary),
+    )
+    clusters, vectors = model.clusters, model.encoder.transform(rows)
     prototypes, _ = clusters.nearest(vectors, np.ones(len(clusters.owners), np.bool_))
     return clusters.owners[prototypes].tolist()

@@ -1,0 +1,102 @@
+"""Filters on stored incidents, as SQL."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from ipaddress import IPv4Address, IPv6Address, ip_network
+from typing import Any
+
+from vedette.errors import UsageError
+from vedette.incidents.incident import SEVERITIES
+
+STATUSES = ("new", "true", "false", "allowed")
+DEVICE, DOMAIN, FINDING = "device", "domain", "finding"  # the kinds of name that incidents are filed under
+BY_NAME = ("device", "destination", "finding")  # the filters that read those
+
+Test = tuple[str, list[Any]]
+
+
+def where(
+    host: str | None = None,
+    device: str | Sequence[str] | None = None,
+    destination: str | Sequence[str] | None = None,
+    finding: str | Sequence[str] | None = None,
+    severity: Any = None,
+    status: Any = None,
+    cluster: int | None = None,
+    since: datetime | float | None = None,
+    until: datetime | float | None = None,
+) -> Test:
+    tests: list[Test] = [("1", [])]
+    if host:
+        try:
+            ip_network(host.strip(), strict=False)
+        except ValueError:
+            raise UsageError(f"{host!r} is not an address or a network, such as 10.0.0.5 or 10.0.0.0/24") from None
+    for kind, parties in ((DEVICE, host), (DEVICE, device), (DOMAIN, destination)):
+        if parties:
+            tests.append(_involving(kind, _several(parties)))
+    if finding:
+        found = f"SELECT n FROM names WHERE kind = '{FINDING}' AND {_among('name', _several(finding))}"
+        narrowed = any(test.startswith("(n IN") for test, _ in tests)
+        tests.append((f"EXISTS ({found} AND n = incidents.n)" if narrowed else f"n IN ({found})", _several(finding)))
+    for column, given, check in (("severity", severity, _severity), ("status", status, checked_status)):
+        if given:
+            chosen = [check(one) for one in _several(given)]
+            tests.append((_among(column, chosen), chosen))
+    for test, value in (("cluster = ?", cluster), ("incidents.end >= ?", since), ("start < ?", until)):
+        if value not in (None, ""):
+            tests.append((test, [value.timestamp() if isinstance(value, datetime) else value]))
+    return _joined(" AND ", tests)
+
+
+def address_key(address: IPv4Address | IPv6Address) -> bytes:
+    """Bytes that sort as the addresses do, so that a network is a range."""
+    return bytes([address.version]) + address.packed
+
+
+def checked_status(given: Any) -> str:
+    if given not in STATUSES:
+        raise UsageError(f"{str(given)[:100]!r} is not a status; choose from {', '.join(STATUSES)}")
+    return given
+
+
+def _involving(kind: str, parties: list[str]) -> Test:
+    """Going from hosts to incidents is quick for a few hosts, and slow for a network that most incidents touch."""
+    names, addresses, tests = [], [], list[Test]()
+    for party in parties:
+        try:
+            network = ip_network(party.strip(), strict=False)
+        except ValueError:
+            names.append(party.strip().lower().rstrip("."))
+            continue
+        if network.num_addresses == 1:
+            addresses.append(address_key(network[0]))
+        else:
+            within = "EXISTS (SELECT 1 FROM hosts WHERE hosts.n = incidents.n AND address BETWEEN ? AND ?)"
+            tests.append((within, [address_key(network[0]), address_key(network[-1])]))
+    by_name = (f"SELECT n FROM names WHERE kind = '{kind}' AND {_among('name', names)}", names)
+    by_address = (f"SELECT n FROM hosts WHERE {_among('address', addresses)}", addresses)
+    if exact := [test for test in (by_name, by_address) if test[1]]:
+        sql, values = _joined(" UNION ALL ", exact)
+        tests.append((f"n IN ({sql})", values))
+    sql, values = _joined(" OR ", tests)
+    return f"({sql})", values
+
+
+def _joined(between: str, tests: list[Test]) -> Test:
+    return between.join(sql for sql, _ in tests), [value for _, values in tests for value in values]
+
+
+def _among(column: str, values: Sequence[Any]) -> str:
+    return f"{column} IN ({', '.join('?' * len(values))})"
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | int) else list(given)
+
+
+def _severity(given: int | str) -> int:
+    for level, name in SEVERITIES.items():
+        if str(given).lower() in (str(level), name):
+            return level
+    raise UsageError(f"{given!r} is not a severity; choose from {', '.join(SEVERITIES.values())}")
