@@ -156,7 +156,7 @@ def test_the_page_says_what_a_verdict_covers_and_which_rule_settles_an_incident(
     client.post(f"/incidents/{scan.id}", data={"status": "false", "any_destination": "1"})
     page = client.get(f"/incidents/{twin.id}").text
     assert re.search(r"Why it is false.*to any destination.*Remove rule", page, re.DOTALL)
-    client.post(f"/incidents/{twin.id}/rules/{scan.id}")
+    client.post(f"/incidents/{twin.id}", data={"rule": scan.id})
     assert console.store.count(status="false") == 0
     client.post("/undo/2")
     assert console.store.count(status="false") == 2

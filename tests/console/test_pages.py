@@ -170,7 +170,10 @@ def test_names_and_owners_are_shown_as_text(connect, console, tmp_path):
     console.owners = Owners([write_mmdb(tmp_path / "asn.mmdb", {"44.201.0.0/16": {"as_name": MARKUP + " Net"}})])
     for path in ("/", "/incidents", f"/incidents/{incident.id}"):
         page = connect(console).get(path).text
-        assert all(part in page for part in ("ws.pusher.com", "dynamic DNS", "AWS, &lt;img", "&gt; Net", "(&lt;img"))
+        assert all(
+            part in re.sub("</?a( .*?)?>", "", page)
+            for part in ("ws.pusher.com", "dynamic DNS", "AWS, &lt;img", "&gt; Net", "(&lt;img")
+        )
         assert MARKUP not in page and "\u202e" not in page
     assert "T1071.001, T1568" in page and "\\u202e" in page
 
@@ -180,7 +183,7 @@ def test_an_incident_keeps_the_filter_and_page_of_its_list(client, many):
         return str(page.url.join(unescape(re.search(pattern, page.text)[1])))
 
     listed = client.get("/incidents?host=172.16.0.0/16&page=2")
-    opened = client.get(followed(listed, r'href="([^"]+)" class="is-'))
+    opened = client.get(followed(listed, r'href="([^"]+)" class="opens'))
     following = client.get(followed(opened, r'href="([^"]+)" data-key="n"'))
     assert "172.16." in re.search(r'(?s)<h1 class="headline">(.+?)</h1>', following.text)[1]
     judged = client.post(followed(following, r'class="actions" method="post" action="(.+?)"'), data={"status": "false"})
@@ -191,6 +194,11 @@ def test_from_may_not_be_after_until(client):
     assert "From is later than Until" in client.get("/incidents?since=2025-03-05T00:00&until=2025-03-04T00:00").text
 
 
-def test_a_rule_is_previewed_on_the_last_incidents_only(client, console, scan):
-    console.store.save([replace(scan, id=f"{n:012x}") for n in range(1100)])
-    assert "Matches 1,000 stored incidents among the last 1,000" in client.get(f"/incidents/{scan.id}").text
+def test_a_rule_is_previewed_on_incidents_of_any_age_and_says_when_there_may_be_more(
+    client, console, scan, monkeypatch
+):
+    other = next(record.incident for record in console.store.incidents() if record.incident.verdict == "beacon")
+    console.store.save([replace(one, id=f"{n:012x}") for n, one in enumerate([scan] * 4 + [other] * 20)])
+    monkeypatch.setattr("vedette.sensor.feedback.PREVIEWED", 10)
+    assert "Matches 5 stored incidents" in client.get(f"/incidents/{scan.id}").text
+    assert "Matches at least 10 stored incidents" in client.get(f"/incidents/{other.id}").text

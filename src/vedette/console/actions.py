@@ -9,21 +9,12 @@ from dataclasses import replace
 from vedette.console.state import ConsoleState, same_clusters, training_id
 from vedette.detector.facade import Detector
 from vedette.errors import VedetteError
-from vedette.incidents.rule import Widening
 from vedette.model.data import TrafficModel
-from vedette.store.store import StoredIncident
-from vedette.text import counted
 from vedette.training.labelling import UNDO, undo_split
 
 Undoable = tuple[str, Callable[[], None]]
 
 _CHANGED = "{} has been changed since, so this step cannot be undone"
-_OUTCOMES = {
-    "new": "has no verdict now",
-    "true": "is marked true",
-    "false": "is marked false",
-    "allowed": "is on the allow-list",
-}
 
 
 def label(state: ConsoleState, cluster: int, verdict: str, shown: dict[str, str]) -> Undoable:
@@ -73,33 +64,3 @@ def _undo_channel_split(state: ConsoleState, whole: Detector, split: Detector) -
         if not now.channel_clusters.channels.equals(split.channel_clusters.channels) or now.given != split.given:
             raise VedetteError(_CHANGED.format("the model"))
         now.channel_clusters = whole.channel_clusters
-
-
-def set_status(state: ConsoleState, record: StoredIncident, status: str, widening: Widening) -> Undoable:
-    name, book = record.incident.id, state.rulebook
-    if status == "allowed" and not state.allow_path:
-        raise VedetteError("the console has no allow-list; start it with --allow FILE")
-    before = book.decision(name)
-    changes = book.decide([record.incident], status, widening)
-    after, now = book.decision(name), state.store.get(name).status
-
-    def reverse() -> None:
-        if book.decision(name) != after:
-            raise VedetteError(_CHANGED.format(f"the decision on incident {name}"))
-        book.put_back(name, before)
-
-    message = f"Incident {name} {_OUTCOMES[status]}"
-    if now != status:
-        message += f", but another rule makes it {now}"
-    if others := len(changes.keys() - {name}):
-        message += f"; the status of {counted(others, 'other incident')} follows"
-    return message, reverse
-
-
-def remove_rule(state: ConsoleState, rule_id: str) -> Undoable:
-    book = state.rulebook
-    rules = book.find(rule_id)
-    verdict = None if rules[0].entry else book.decision(rules[0].id).feedback
-    changes = book.remove(rules)
-    message = f"Rule {rules[0].id} is removed; the status of {counted(len(changes), 'incident')} follows"
-    return message, lambda: book.restore(rules, verdict)

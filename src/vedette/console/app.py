@@ -13,7 +13,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from vedette.console import cluster_pages, health_page, incident_pages
+from vedette.console import cluster_pages, health_page, incident_pages, verdicts
 from vedette.console.guard import STATIC, Guard
 from vedette.console.request import PageRequest, compile_templates, problem
 from vedette.console.state import ConsoleState
@@ -41,10 +41,10 @@ _PAGES: dict[str, Callable[..., Response]] = {
     "GET /clusters/{number:int}": cluster_pages.cluster,
     "POST /clusters/{number:int}": cluster_pages.relabel,
     "GET /incidents": incident_pages.listing,
+    "POST /incidents": verdicts.on_ticked,
     "GET /incidents.csv": incident_pages.export,
     "GET /incidents/{name}": incident_pages.detail,
-    "POST /incidents/{name}": incident_pages.set_status,
-    "POST /incidents/{name}/rules/{rule}": incident_pages.remove_rule,
+    "POST /incidents/{name}": verdicts.on_incident,
     "GET /health": health_page.health,
     "GET /revision": _revision,
     "POST /undo/{number:int}": _undo,

@@ -1,25 +1,24 @@
 """The list of incidents, its export, and one incident."""
 
 import math
-from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from vedette.alerts.formats import FORMATS
-from vedette.console import actions, charts
+from vedette.console import charts, verdicts
 from vedette.console.request import PageRequest
 from vedette.errors import UsageError, VedetteError
 from vedette.incidents.capture_filter import capture_filter
 from vedette.incidents.incident import SEVERITIES, Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce
-from vedette.sensor.feedback import PREVIEWED, Decision, Rulebook
+from vedette.sensor.feedback import Decision, Preview, Rulebook
 from vedette.sources.times import moment
+from vedette.store.filters import STATUSES
 from vedette.store.statuses import hits
-from vedette.store.store import STATUSES, Store, StoredIncident
+from vedette.store.store import Store
 
 PAGE = 50
 _FILTERS = ("host", "severity", "status", "since", "until", "cluster")
@@ -29,7 +28,7 @@ class Cover(NamedTuple):
     """What a decision on an incident would cover."""
 
     rules: list[InForce]
-    incidents: int  # stored ones that it matches
+    preview: Preview
 
 
 def listing(request: PageRequest) -> Response:
@@ -48,6 +47,7 @@ def listing(request: PageRequest) -> Response:
 
 def export(request: PageRequest) -> Response:
     """Every incident that passes the filters, as `detect --format csv` writes it, and its status."""
+    request.state.rulebook.renumber()
     chunks = request.state.store.export(**_filters(_query_filters(request)))
     first = next(chunks, b"")  # now, while a wrong filter can still be refused
     lines = chain([f"{FORMATS['csv'].header},status\n".encode(), first], chunks)
@@ -56,8 +56,8 @@ def export(request: PageRequest) -> Response:
 
 
 def detail(request: PageRequest, name: str) -> Response:
-    (record,), book = request.state.enriched([_record(request, name)]), request.state.rulebook
-    incident, store, widening = record.incident, request.state.store, _widening(request.http.query_params)
+    (record,), book = request.state.enriched([verdicts.stored(request.state, name)]), request.state.rulebook
+    incident, store, widening = record.incident, request.state.store, verdicts.widening(request.http.query_params)
     covers = {status: _cover(book, incident, status, widening) for status in ("true", "false") if incident.sources}
     deciding: dict[str, list[InForce]] = {}
     try:
@@ -77,7 +77,6 @@ def detail(request: PageRequest, name: str) -> Response:
         incident=incident,
         capture_filter=capture_filter(incident),
         covers=covers,
-        among=f" among the last {PREVIEWED:,}" if store.count() > PREVIEWED else "",
         widening=widening,
         entries=Decision.on(incident, "allowed", widening).entries if covers else (),
         deciding=deciding,
@@ -88,31 +87,9 @@ def detail(request: PageRequest, name: str) -> Response:
     )
 
 
-def set_status(request: PageRequest, name: str) -> Response:
-    record, status = _record(request, name), request.form.get("status", "")
-    return request.done(actions.set_status(request.state, record, status, _widening(request.form)), **_place(request))
-
-
-def remove_rule(request: PageRequest, name: str, rule: str) -> Response:
-    page = f"/incidents/{_record(request, name).incident.id}"
-    message, reverse = actions.remove_rule(request.state, rule)
-    return request.redirect(page, did=request.state.history.add(message, page, reverse), **_place(request))
-
-
-def _widening(given: Mapping[str, str]) -> Widening:
-    return Widening(*(bool(given.get(f"any_{name}")) for name in Widening._fields))
-
-
 def _cover(book: Rulebook, incident: Incident, status: str, widening: Widening) -> Cover:
     rules = Decision.on(incident, status, widening).rules(incident.id)
-    return Cover(rules.all, book.preview(rules))
-
-
-def _record(request: PageRequest, name: str) -> StoredIncident:
-    try:
-        return request.state.store.get(name)
-    except VedetteError as error:
-        raise HTTPException(404, str(error)) from error
+    return Cover(rules.all, *book.preview(rules))
 
 
 def _query_filters(request: PageRequest) -> dict[str, str]:

@@ -99,12 +99,12 @@ class PageRequest:
         return RedirectResponse(self.link(path, **query, token=self.http.query_params.get("token")), 303)
 
     def done(self, action: Undoable, then: str | None = None, **query: Any) -> Response:
-        """Remember an action, and go to a page that reports it."""
+        """Remember an action, and report it on the page `then`, or on this one with its filters."""
         message, reverse = action
         here = self.http.scope["path"]
         place = {name: value for name, value in self.http.query_params.items() if name not in _PASSING}
         did = self.state.history.add(message, here, reverse, self.form.get("after"), place)
-        return self.redirect(then or here, did=did, **query)
+        return self.redirect(then or here, **(query if then else place | query), did=did)
 
     def problem(self, status: int, words: str) -> Response:
         """With the bar and its keys, unless the problem is that the files behind the bar cannot be read."""

@@ -20,6 +20,7 @@ from vedette.incidents.incident import Incident
 from vedette.incidents.rule import Widening
 from vedette.model import model_file
 from vedette.model.data import Budget, Model, TableModel, TrafficModel
+from vedette.model.triage import Example
 from vedette.names.threats import ThreatList
 from vedette.scoring import metrics
 from vedette.scoring.summaries import Summariser, Survey
@@ -131,13 +132,14 @@ class TrafficDetector(Detector, TrafficModel):
 
     def feedback_on(self, incidents: Sequence[Incident], true: bool | None, widening: Widening) -> None:
         """The same verdict on several, from which the model learns in one go."""
-        examples = {}
+        examples: dict[str, Example] = {}
         for incident in incidents:
             if true is None:
                 self.rules.pop(incident.id, None)
             elif len(self.rules) >= MAX_VERDICTS and incident.id not in self.rules:
                 raise VedetteError(
-                    f"the model holds feedback on {MAX_VERDICTS:,} incidents, its limit; remove some with `vedette rules`"
+                    f"the model holds feedback on {MAX_VERDICTS:,} incidents, its limit; "
+                    "remove some with `vedette rules`"
                 )
             else:
                 self.rules[incident.id] = Feedback.of(incident, true, widening)

@@ -75,7 +75,13 @@ class Rulebook:
     """
 
     def __init__(
-        self, store: Store, model: Path | None = None, allow: Path | None = None, *, only_these: bool = False, impatient: bool = False
+        self,
+        store: Store,
+        model: Path | None = None,
+        allow: Path | None = None,
+        *,
+        only_these: bool = False,
+        impatient: bool = False,
     ) -> None:
         self.store, self._given, self._only_these = store, (model, allow), only_these
         self._impatient, self._lock, self._numbering = impatient, threading.RLock(), threading.Lock()
@@ -156,7 +162,9 @@ class Rulebook:
         every = [one for rules in choices for one in rules.all]
         numbers = samples.within(self.store, map(samples.reach, every), PREVIEWED + 1)
         tried = samples.most_that_fit(self.store, sorted(numbers)[-PREVIEWED:], _PREVIEWED_FINDINGS)
-        frames = list(samples.findings_of(self.store, tried, sorted({name for one in choices for name in one.features})))
+        frames = list(
+            samples.findings_of(self.store, tried, sorted({name for one in choices for name in one.features}))
+        )
         counts = (sum(len(rules.outcomes(frame)) for frame in frames) for rules in choices)
         return [Preview(count, len(tried) == len(numbers)) for count in counts]
 
@@ -179,7 +187,9 @@ class Rulebook:
         self.store.require_writable()
         with self._lock:
             checked_status(status)
-            entries = {one.id: Decision.on(one, status, widening).entries if status == "allowed" else () for one in incidents}
+            entries = {
+                one.id: Decision.on(one, status, widening).entries if status == "allowed" else () for one in incidents
+            }
             if status == "allowed" and not self.allow_path:
                 raise VedetteError("there is no allow-list; give one with --allow FILE")
             self.refresh()
@@ -268,7 +278,9 @@ class Rulebook:
             if name in before and name not in after and name not in judged
             if before[name] != "allowed" or record.allow is None
         ]
-        after = dict.fromkeys(before, Outcome("new", [])) | after | {name: Outcome(before[name], []) for name in inherited}
+        after = (
+            dict.fromkeys(before, Outcome("new", [])) | after | {name: Outcome(before[name], []) for name in inherited}
+        )
         with self.store.writing():
             if statuses.Review.last(self.store) != last:
                 return None

@@ -96,7 +96,10 @@ class Database:
     def prepare(self) -> bool:
         """Make sure of the derived tables. False if they are only stand-ins, since the store is still of version 1."""
         with self._explained():
-            own, stand_ins = self.has_table("samples"), self.query("SELECT 1 FROM temp.sqlite_schema WHERE name = 'samples'")
+            own, stand_ins = (
+                self.has_table("samples"),
+                self.query("SELECT 1 FROM temp.sqlite_schema WHERE name = 'samples'"),
+            )
             if self._file and self._ready and own == bool(stand_ins):
                 (drop_stand_ins if own else add_stand_ins)(self._file)
             return own

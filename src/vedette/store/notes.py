@@ -1,5 +1,7 @@
 """What a person has written on an incident. Notes are among the facts, which a store of any version has."""
 
+import hashlib
+
 from vedette.errors import VedetteError
 from vedette.store.database import Database
 
@@ -20,3 +22,7 @@ def set_note(store: Database, incident_id: str, text: str) -> None:
         sql.execute("DELETE FROM facts WHERE name = ?", [PREFIX + incident_id])
         if text:
             store.set_value(PREFIX + incident_id, text)
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()

@@ -94,12 +94,19 @@ class Store(Database):
         select = "SELECT head, cluster, tail, CAST(status AS BLOB) FROM incidents JOIN csv_rows USING (n)"
         for page in self._pages(None, filters):
             rows = self.query(f"{select} WHERE {page} {_NEWEST_FIRST}")
-            yield b"".join(b"%s%d%s,%s\n" % (*row[:2], zlib.decompress(row[2]), row[3]) for row in rows)
+            yield b"".join(
+                b"%s%d%s,%s\n" % (head, cluster, zlib.decompress(tail), status) for head, cluster, tail, status in rows
+            )
 
     def numbers(self, limit: int | None = None, **filters: Any) -> list[int]:
         """The row numbers of those that pass, the last stored first."""
         where, values = self._where(filters)
-        return [n for (n,) in self.query(f"SELECT n FROM incidents WHERE {where} ORDER BY n DESC LIMIT ?", *values, limit or -1)]
+        return [
+            n
+            for (n,) in self.query(
+                f"SELECT n FROM incidents WHERE {where} ORDER BY n DESC LIMIT ?", *values, limit or -1
+            )
+        ]
 
     def has(self, incident_id: str) -> bool:
         return bool(self.query("SELECT 1 FROM incidents WHERE id = ?", incident_id))
@@ -167,12 +174,16 @@ class Store(Database):
             own = self.prepare()
             if (seen := f"{own} {own or self.revision()}") == self._completed:
                 return
-            known = "SELECT 1 FROM samples WHERE samples.n = incidents.n" + " AND samples.end = incidents.end" * (not own)
+            known = "SELECT 1 FROM samples WHERE samples.n = incidents.n" + " AND samples.end = incidents.end" * (
+                not own
+            )
             lacking = [n for (n,) in self.query(f"SELECT n FROM incidents WHERE NOT EXISTS ({known})")]
             for first in range(0, len(lacking), _PAGE):
                 page = listed(lacking[first : first + _PAGE])
                 with self.deriving() as sql:
-                    for n, end, body in self.query(f"SELECT n, end, body FROM incidents JOIN bodies USING (n) WHERE {page}"):
+                    for n, end, body in self.query(
+                        f"SELECT n, end, body FROM incidents JOIN bodies USING (n) WHERE {page}"
+                    ):
                         derived.write(sql, n, end, unpack(body))
             self._completed = seen
 
@@ -200,7 +211,8 @@ class Store(Database):
     def prune(self, keep: int = KEEP) -> int:
         """Drop the longest-stored incidents beyond `keep`, and say how many. Open, judged and noted ones stay."""
         noted = f"EXISTS (SELECT 1 FROM facts WHERE name = '{notes.PREFIX}' || id)"
-        spare = f"SELECT n FROM incidents WHERE status IN ('new', 'allowed') AND NOT open AND NOT {noted} ORDER BY n LIMIT ?"
+        unwanted = f"status IN ('new', 'allowed') AND NOT open AND NOT {noted}"
+        spare = f"SELECT n FROM incidents WHERE {unwanted} ORDER BY n LIMIT ?"
         with self.writing() as sql:
             sql.execute("DELETE FROM days WHERE day NOT IN (SELECT day FROM days ORDER BY 1 DESC LIMIT ?)", [KEEP_DAYS])
             return sql.execute(f"DELETE FROM incidents WHERE n IN ({spare})", [max(self.count() - keep, 0)]).rowcount
