@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from vedette.console.cluster_map import ClusterMap, Layout
+from vedette.console.traffic import StoredTraffic
 from vedette.console.undo import History
 from vedette.detector.facade import Detector
 from vedette.file_stamp import stamp
@@ -103,6 +104,7 @@ class ConsoleState:
         if allow and allow.exists():
             AllowList.load(allow)
         self.rulebook.refresh()
+        self.traffic = StoredTraffic(store)
         _ = self.view().layout, self.view().summaries, self.enriched(store.incidents(limit=1))  # for a quick first page
 
     def view(self) -> View:
@@ -118,4 +120,5 @@ class ConsoleState:
 
     def revision(self) -> str:
         """Changes whenever a page might."""
-        return str(hash((stamp(self.model_path), self.store.revision(), time.time() // _REFRESH_SECONDS)))
+        revisions = self.store.revision(), self.traffic.revision()
+        return str(hash((stamp(self.model_path), revisions, time.time() // _REFRESH_SECONDS)))

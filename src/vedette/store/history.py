@@ -1,13 +1,16 @@
 """Searching the history: the connections and lookups that a sensor has judged. It may be writing meanwhile."""
 
 import ipaddress
-import logging
+import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,12 +18,13 @@ from vedette.connections import HOUR, SECOND, WITH_PORTS, Traffic
 from vedette.errors import UsageError, VedetteError
 from vedette.store import history_files as layout
 from vedette.store.database import Database
-from vedette.store.history_files import CONNECTIONS, LOOKUPS, NAME_OF, SCHEMAS, File
+from vedette.store.history_files import CONNECTIONS, IDENTITY, LOOKUPS, MEMBERS, NAME_OF, SCHEMAS, File
 from vedette.store.history_limits import present_hour
 
 _READ_TOGETHER = 1_000_000  # stored rows, of whole hours
+_PAGE_TOGETHER = 400_000  # the same between two looks at the clock
 
-_log = logging.getLogger("vedette")
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Query:
     port: int | None = None  # the responder's, over TCP or UDP
     since: datetime | float | None = None  # of a row's start; a number is seconds since the epoch
     until: datetime | float | None = None  # exclusive
+    peer: str | None = None  # as `host`, for the other end
+    incident: str | None = None  # the whole id of one that the rows joined
+
+
+class Cursor(NamedTuple):
+    """A place among rows in order of time."""
+
+    ts: int
+    row: int  # negative before all rows of that time
+
+
+class Page(NamedTuple):
+    rows: pl.DataFrame  # newest first
+    older: Cursor | None  # where to go on; None if that was all
 
 
 class History:
@@ -48,29 +66,57 @@ class History:
 
     def empty(self, kind: str = CONNECTIONS) -> pl.DataFrame:
         """No rows, with every column that some stored file has."""
-        present = {name for file in layout.listed(self.store, "kind = ?", kind) for name in file.columns.split()}
+        sql = "SELECT DISTINCT columns FROM history WHERE kind = ?"
+        stored = self.store.query(sql, kind) if layout.has_history(self.store) else []
+        present = {name for (columns,) in stored for name in columns.split()}
         return pl.DataFrame(schema={n: dtype for n, dtype in SCHEMAS[kind].items() if n in present or not present})
 
-    def search(self, query: Query, kind: str = CONNECTIONS, *, newest_first: bool = False) -> Iterator[pl.DataFrame]:
-        """The matching rows in order of time, some hours in each frame. Each connection comes once."""
+    def search(self, query: Query, kind: str = CONNECTIONS) -> Iterator[pl.DataFrame]:
+        """The matching rows, oldest first, some hours in each frame. Each connection comes once."""
         search = _Search(query, kind)
-        hours = [list(files) for _, files in groupby(self._files(search), lambda file: file.hour)]
-        together: list[list[File]] = []
-        for place, files in enumerate(hours[::-1] if newest_first else hours, 1):
-            together.append(files)
-            if place == len(hours) or sum(file.rows for some in together for file in some) >= _READ_TOGETHER:
-                rows, together = layout.counted_once(self._read(together, search)), []
-                if len(rows):
-                    yield rows.sort("ts", "row", descending=newest_first)
+        for hours in layout.in_batches(_by_hour(self._files(search)), _READ_TOGETHER):
+            if len(rows := self._matching(hours, search)):
+                yield rows.sort("ts", "row")
+
+    def page(
+        self,
+        query: Query,
+        limit: int,
+        kind: str = CONNECTIONS,
+        *,
+        before: Cursor | None = None,
+        seconds: float = math.inf,
+        possible_hours: Callable[[], set[int] | None] = lambda: None,
+    ) -> Page:
+        """The latest matching rows. It reads no further back than it must, and for about so many `seconds` at most.
+
+        If the latest hour does not fill the page, `possible_hours` is asked which others are worth reading.
+        """
+        search, deadline = _Search(query, kind), time.monotonic() + seconds
+        first, last = search.hours
+        start, found = pl.col("ts").to_physical(), self.empty(kind)
+        is_next = pl.lit(True)
+        if before:
+            last = min(last, (before.ts - (before.row < 0)) // HOUR)
+            is_next = (start < before.ts) | ((start == before.ts) & (pl.col("row") < before.row))
+        listed = layout.listed(self.store, "kind = ? AND hour BETWEEN ? AND ?", kind, first, last)
+        hours, step = _by_hour(listed)[::-1], 1
+        while hours and len(found) <= limit:
+            taken = next(layout.in_batches(hours[:step], _PAGE_TOGETHER))
+            hours, step, wanted = hours[len(taken) :], 2 * step, {files[0].hour for files in taken}
+            files = [file for file in self._files(search, (min(wanted), max(wanted))) if file.hour in wanted]
+            rows = self._matching(_by_hour(files), search).filter(is_next).top_k(limit + 1, by=["ts", "row"])
+            found = pl.concat([found, rows.sort("ts", "row", descending=True)], how="diagonal_relaxed")
+            if hours and len(found) <= limit and step == 2 and (possible := possible_hours()) is not None:
+                hours = [files for files in hours if files[0].hour in possible]
+            elif hours and len(found) <= limit and time.monotonic() > deadline:
+                return Page(found, Cursor(min(wanted) * HOUR, -1))
+        return Page(
+            found.head(limit), Cursor(*found.select(start, "row").row(limit - 1)) if len(found) > limit else None
+        )
 
     def newest(self, query: Query, limit: int, kind: str = CONNECTIONS) -> pl.DataFrame:
-        """The latest matching rows, newest first. It reads no further back than it must."""
-        frames = [self.empty(kind)]
-        for rows in self.search(query, kind, newest_first=True):
-            frames.append(rows)
-            if sum(map(len, frames)) >= limit:
-                break
-        return pl.concat(frames, how="diagonal_relaxed").head(limit)
+        return self.page(query, limit, kind).rows
 
     def hour(self, hour: int, kind: str = CONNECTIONS) -> pl.DataFrame:
         """The rows that start in one hour, in the order in which they were judged, with the columns that they had."""
@@ -98,6 +144,20 @@ class History:
             files = [file for file in files if file.name not in ruled_out]
         return files
 
+    def _matching(self, hours: list[list[File]], search: "_Search") -> pl.DataFrame:
+        if search.incident is None or not hours:
+            return layout.counted_once(self._read(hours, search))
+        joined, wanted = _Search(Query(incident=search.incident), MEMBERS), {files[0].hour for files in hours}
+        members = self._read(_by_hour(self._files(joined, (min(wanted), max(wanted)))), joined)
+        is_lookup = pl.col("is_lookup").fill_null(False) if "is_lookup" in members else pl.lit(False)
+        members = members.filter(is_lookup == (search.kind == LOOKUPS))
+        wanted &= set((members["ts"].to_physical() // HOUR).unique())
+        hours = [files for files in hours if files[0].hour in wanted]
+        rows = self._read(hours, search.narrowed(pl.col("ts").is_in(members["ts"].unique().implode())))
+        if search.kind == LOOKUPS and len(rows):
+            return rows.join(members.rename({"dst_name": "query"}), ["ts", "src_ip", "dst_ip", "query"], "semi")
+        return layout.counted_once(rows.join(members, IDENTITY, "semi", nulls_equal=True)) if len(rows) else rows
+
     def _read(self, hours: list[list[File]], search: "_Search") -> pl.DataFrame:
         try:
             frames = pl.collect_all(self._scan(file, search) for files in hours for file in files)
@@ -117,9 +177,7 @@ class History:
                     failed.append(file)
             if set(failed) <= set(self._files(search, (hour, hour))):
                 for file in failed:
-                    _log.warning(
-                        "%s is missing or damaged; its %d rows are left out.", self.folder / file.name, file.rows
-                    )
+                    layout.warn_of_damage(self.store, file)
                 return frames
 
     def _scan(self, file: File, search: "_Search") -> pl.LazyFrame:
@@ -136,13 +194,22 @@ class _Search:
         if self._since >= self._until:
             raise UsageError("--since must be earlier than --until")
         self.hours = (self._since // HOUR, (self._until - 1) // HOUR)
-        if query.host is not None:
-            self._tests.append(self._host(query.host.strip().lower()))
+        self.incident = query.incident if kind != MEMBERS else None
+        if query.incident is not None and kind == MEMBERS:
+            self._tests.append(pl.col("incident") == query.incident)
+        if hosts := [self._ends(host) for host in (query.host, query.peer) if host is not None]:
+            one, other = hosts if len(hosts) == 2 else (hosts[0], (pl.lit(True), pl.lit(True)))
+            self._tests.append((one[0] & other[1]) | (one[1] & other[0]))
         if query.domain is not None:
             self._tests.append(self._domain(query.domain))
         if query.port is not None:
             self._tests.append(pl.col("dst_port") == query.port)
             self._tests += [pl.col("proto").is_in(WITH_PORTS)] if kind != LOOKUPS else []
+
+    def narrowed(self, test: pl.Expr) -> "_Search":
+        search = copy(self)
+        search._tests = [test, *self._tests]
+        return search
 
     def test(self, file: File) -> pl.Expr:
         if not {name for test in self._tests for name in test.meta.root_names()} <= set(file.columns.split()):
@@ -152,42 +219,62 @@ class _Search:
             tests = [*tests, pl.col("ts").dt.epoch("us").is_between(self._since, self._until, closed="left")]
         return pl.all_horizontal(tests) if tests else pl.lit(True)
 
-    def _host(self, host: str) -> pl.Expr:
-        ends = [pl.col("src_ip"), pl.col("dst_ip")]
-        try:
-            network = ipaddress.ip_network(host, strict=False)
-        except ValueError:
-            if re.fullmatch(r"([0-9.]*|.*::.*)(/\d*)?", host):
-                raise UsageError(
-                    f"{host!r} is not an address, a network or a device, such as 10.0.0.5, 10.0.0.0/24 or laptop-7"
-                ) from None
+    def _ends(self, given: str) -> tuple[pl.Expr, pl.Expr]:
+        """Whether a host is the source, and whether it is the target."""
+        host = parse_host(given)
+        if isinstance(host, str):
             self.keys.append(host)
-            return pl.col("src_name") == host
-        if network.num_addresses == 1:
-            address = getattr(network[0], "ipv4_mapped", None) or network[0]
-            self.keys.append(str(address))
-            return pl.any_horizontal(end == str(address) for end in ends)
-        if isinstance(network, ipaddress.IPv6Network):
-            inside = partial(_within, network)
-            return pl.any_horizontal(end.map_batches(inside, pl.Boolean, is_elementwise=True) for end in ends)
-        octets = (
-            r"\d+" if last - first == 255 else f"(?:{'|'.join(map(str, range(first, last + 1)))})"
-            for first, last in zip(network[0].packed, network[-1].packed, strict=True)
-        )
-        pattern = "^" + r"\.".join(octets) + "$"
-        return pl.any_horizontal(end.str.contains(pattern) for end in ends)
+            return pl.col("src_name") == host, pl.lit(False)
+        if host.num_addresses == 1:
+            self.keys.append(str(host[0]))
+        return in_network(pl.col("src_ip"), host), in_network(pl.col("dst_ip"), host)
 
     def _domain(self, given: str) -> pl.Expr:
-        try:
-            domain = given.strip().lower().removeprefix("*").strip(".").encode("idna").decode()
-        except UnicodeError:
-            domain = ""
-        if not domain or re.search(r"[\s/*]", domain):
-            raise UsageError(f"{given!r} is not a domain, such as example.com")
-        if "." in domain:
+        if "." in (domain := parse_domain(given)):
             self.keys.append(layout.domain_keys(pl.Series([domain]))[-1])
         name = pl.col(NAME_OF[self.kind])
         return (name == domain) | name.str.ends_with(f".{domain}")
+
+
+def parse_host(given: str) -> Network | str:
+    """A network, perhaps of one address, or a device's name."""
+    host = given.strip().lower()
+    try:
+        network = ipaddress.ip_network(host, strict=False)
+    except ValueError:
+        if re.fullmatch(r"([0-9.]*|.*::.*)(/\d*)?", host):
+            raise UsageError(
+                f"{host!r} is not an address, a network or a device, such as 10.0.0.5, 10.0.0.0/24 or laptop-7"
+            ) from None
+        return host
+    mapped = network.num_addresses == 1 and getattr(network[0], "ipv4_mapped", None)
+    return ipaddress.ip_network(mapped) if mapped else network
+
+
+def parse_domain(given: str) -> str:
+    try:
+        domain = given.strip().lower().removeprefix("*").strip(".").encode("idna").decode()
+    except UnicodeError:
+        domain = ""
+    if not domain or re.search(r"[\s/*]", domain):
+        raise UsageError(f"{given!r} is not a domain, such as example.com")
+    return domain
+
+
+def in_network(addresses: pl.Expr, network: Network) -> pl.Expr:
+    if network.num_addresses == 1:
+        return addresses == str(network[0])
+    if isinstance(network, ipaddress.IPv6Network):
+        return addresses.map_batches(partial(_within, network), pl.Boolean, is_elementwise=True)
+    octets = (
+        r"\d+" if last - first == 255 else f"(?:{'|'.join(map(str, range(first, last + 1)))})"
+        for first, last in zip(network[0].packed, network[-1].packed, strict=True)
+    )
+    return addresses.str.contains("^" + r"\.".join(octets) + "$")
+
+
+def _by_hour(files: list[File]) -> list[list[File]]:
+    return [list(some) for _, some in groupby(files, lambda file: file.hour)]
 
 
 def _microseconds(when: datetime | float | None, otherwise: int) -> int:

@@ -5,6 +5,9 @@ so few of its pages hold one host's. The list holds a Bloom filter of each file'
 so a search for a rare one opens few files.
 """
 
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,6 +70,24 @@ def file_name(kind: str, hour: int, number: int) -> str:
     return f"{kind}/{hour_start(hour):%Y-%m-%dT%H}.{number}.parquet"
 
 
+def summary_folder(store: Database) -> Path:
+    """`history_index.py` writes into it."""
+    return folder_of(store) / "summaries"
+
+
+def summary_path(store: Database, day: int, edition: str) -> Path:
+    return summary_folder(store) / f"{hour_start(24 * day):%Y-%m-%d}.{edition}.parquet"
+
+
+def drop_summaries(store: Database, kept_days: Iterable[int]) -> None:
+    """Those of all other days, and their drafts: they would tell of rows that have been deleted."""
+    kept = {summary_path(store, day, "").name.partition(".")[0] for day in kept_days}
+    for path in summary_folder(store).glob("*"):
+        if path.name.lstrip(".").partition(".")[0] not in kept:
+            with suppress(OSError):  # it may be another user's
+                path.unlink()
+
+
 def has_history(store: Database) -> bool:
     """False for a store that no sensor has upgraded yet."""
     return bool(store.query("SELECT 1 FROM sqlite_schema WHERE name = 'history'"))
@@ -76,6 +97,31 @@ def listed(store: Database, where: str = "1", *values: Any) -> list[File]:
     """By hour, and within one in the order of writing."""
     sql = f"SELECT {', '.join(File._fields)} FROM history WHERE {where} ORDER BY hour, first_row"
     return [File(*row) for row in store.query(sql, *values)] if has_history(store) else []
+
+
+def rows_by_hour(store: Database) -> dict[str, int]:
+    """How many connections and lookups can be read, by "kind hour"."""
+    sql = "SELECT kind || ' ' || hour, sum(rows) FROM history WHERE kind != ? AND version <= ? GROUP BY kind, hour"
+    return dict(store.query(sql, MEMBERS, VERSION)) if has_history(store) else {}
+
+
+def in_batches(
+    hours: Iterable[list[File]], rows: int, same: Callable[[File], object] = lambda _: None
+) -> Iterator[list[list[File]]]:
+    """Hours to be read together: as few as have so many rows, and only those that are the `same`."""
+    batch: list[list[File]] = []
+    for files in hours:
+        if batch and (same(files[0]) != same(batch[0][0]) or sum(f.rows for some in batch for f in some) >= rows):
+            yield batch
+            batch = []
+        batch.append(files)
+    if batch:
+        yield batch
+
+
+def warn_of_damage(store: Database, file: File) -> None:
+    message = "%s is missing or damaged; its %d rows are left out."
+    logging.getLogger("vedette").warning(message, folder_of(store) / file.name, file.rows)
 
 
 def conformed(rows: pl.DataFrame, kind: str) -> pl.DataFrame:

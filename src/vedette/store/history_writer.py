@@ -7,7 +7,7 @@ input has been read, so after a kill they are either both there or both done aga
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import polars as pl
@@ -51,6 +51,7 @@ class HistoryWriter:
             for path in (self.folder / kind).glob("*.parquet"):
                 if f"{kind}/{path.name}" not in self._files:
                     path.unlink()
+        layout.drop_summaries(store, _days(self._files.values()))
 
     @property
     def is_on(self) -> bool:
@@ -155,6 +156,7 @@ class HistoryWriter:
             self.account.count(f"old rows dropped from the history: {cause}", rows)
             if files:
                 self._remove(files)
+                layout.drop_summaries(self.store, _days(self._files.values()) - _days(files))
 
     def _remove(self, files: list[File], *, with_commit: bool = False) -> None:
         with self.store.writing() as sql:
@@ -165,6 +167,10 @@ class HistoryWriter:
             del self._files[file.name]
             self._unlisted.pop(file.name, None)
             (self.folder / file.name).unlink(missing_ok=True)
+
+
+def _days(files: Iterable[File]) -> set[int]:
+    return {file.hour // 24 for file in files}
 
 
 def _by_source(rows: pl.DataFrame, hour: pl.Expr) -> pl.DataFrame:
