@@ -1,7 +1,8 @@
 """The history: how long a search takes among many connections, and what writing costs the sensor.
 
 `python -m benchmarks.bench_history [MILLIONS]`. The store holds one simulated day of 2,000 seats, repeated under later
-dates through the real writer, so every file is a real one. Searches run with the files in the page cache.
+dates through the real writer, so every file is a real one. A domain that only one host uses is a new one each day.
+Searches run with the files in the page cache.
 """
 
 import io
@@ -17,6 +18,7 @@ import polars as pl
 from benchmarks.harness import VEDETTE, WORK, made, race, table
 from vedette import Detector
 from vedette.account import Account
+from vedette.names.domains import describe_domains
 from vedette.simulate.company.day import Company
 from vedette.simulate.zeek import write_zeek_folder
 from vedette.store import history_files
@@ -29,10 +31,14 @@ SEATS, RATE = 2000, 4
 
 def fill(millions, folder):
     day = Company(SEATS, seed=0, rate=RATE).day(1).connections(names=True).with_columns(score=pl.lit(0.1, pl.Float32))
+    is_rare = pl.col("src_ip").n_unique().over(describe_domains(day["dst_name"])["domain"]) == 1
+    day = day.with_columns(is_rare=is_rare)
     with Store(folder) as store:
         writer = HistoryWriter(store, Account(), {"age": 1e9, "size": 10**12})
         for number in range(-(-millions * 1_000_000 // len(day))):
-            for rows in day.with_columns(pl.col("ts") + pl.duration(days=number)).iter_slices(100_000):
+            renamed = pl.col("dst_name").str.replace(r"(\.[^.]+)$", f"-{number}$1")
+            names = pl.when("is_rare").then(renamed).otherwise("dst_name")
+            for rows in day.with_columns(pl.col("ts") + pl.duration(days=number), names).iter_slices(100_000):
                 writer.add(rows, None, pl.DataFrame())
             for _ in range(2):  # the second merges the hours that have gone quiet
                 writer.commit()

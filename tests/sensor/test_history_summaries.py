@@ -120,11 +120,11 @@ def test_figures_hold_as_rows_come_late_are_replaced_merged_and_pruned(store):
     assert len(index.snapshot.unsaved)
     check(store, refreshed(store))  # after a restart
 
-    write(store, age=2 * DAY)
+    write(store, NONE, age=1.5 * DAY)
     assert len(found(store)) < 1800
     assert len(list(history_files.summary_folder(store).iterdir())) == 2  # the writer has deleted the oldest day's
     check(store, refreshed(store, index))
-    write(store, size=0)
+    write(store, NONE, size=0)
     assert not list(history_files.summary_folder(store).iterdir())
     assert not refreshed(store, index).device("pc-1").outgoing
 

@@ -159,6 +159,8 @@ class HistoryIndex:
             is_new = pl.col("row") >= day.next_row
             now, before = layout.counted_once(rows), layout.counted_once(rows.filter(~is_new))
             replaced = before.filter(~pl.col("row").is_in(now["row"].implode()))  # interim rows
+            if not summary.can_replace(replaced, now):
+                return self._updated(number, Day(), files, stopped)
             parts += [summary.summarise(now.filter(is_new)), summary.negated(summary.summarise(replaced))]
             next_row = max(next_row, (rows.select(pl.max("row")).item() or 0) + 1)
             added += len(rows.filter(is_new))

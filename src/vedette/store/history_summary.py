@@ -25,6 +25,7 @@ from vedette.features.traffic import has_failed
 from vedette.incidents.findings import proxied
 from vedette.kernels.addresses import parse_addresses, within
 from vedette.names.domains import describe_domains
+from vedette.store.history_files import IDENTITY
 
 VERSION = 1
 DIRECTORY, SOURCE, TARGET, DOMAIN, LOOKED_UP, PORT = "", "s", "t", "d", "q", "p"
@@ -58,8 +59,14 @@ def summarise(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(part.select(SCHEMA.names()).cast(SCHEMA) for part in parts)
 
 
+def can_replace(interim: pl.DataFrame, later: pl.DataFrame) -> bool:
+    """Whether each interim row has a later one under the same keys. A first or last time cannot be taken back."""
+    keys = [name for name in (*IDENTITY, "src_name", "dst_name", "http_method") if name in interim]
+    return interim.is_empty() or interim.join(later, keys, "anti", nulls_equal=True).is_empty()
+
+
 def negated(summary: pl.DataFrame) -> pl.DataFrame:
-    """What takes these rows back. Who used a destination stays listed."""
+    """What takes back the amounts of rows that others replace."""
     return summary.filter(pl.col("facet") != USERS).with_columns(-pl.col(AMOUNTS))
 
 
@@ -68,7 +75,7 @@ def totals(summary: pl.DataFrame, *keys: str | pl.Expr) -> pl.DataFrame:
 
 
 def combined(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """One row for each key. Those that were taken back may have no connections."""
+    """One row for each key."""
     if len(parts := [part for part in summaries if len(part)]) <= 1:
         return parts[0] if parts else EMPTY
     return added_up(pl.concat(parts))
