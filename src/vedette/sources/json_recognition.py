@@ -14,7 +14,7 @@ from vedette.sources.formats.tables import Table
 from vedette.sources.jsonlines import JsonLines, Path
 from vedette.sources.messages import Messages
 from vedette.sources.parser import Parser
-from vedette.sources.streams import Unrecognised
+from vedette.sources.streams import OtherLog, Unrecognised
 from vedette.sources.values import snake
 
 _MAX_ENVELOPES = 30  # that are tried
@@ -44,7 +44,9 @@ class Objects:
         root, sample = next(self._views())
         found = format_of(sample, self.name, options, sparse=True)
         if isinstance(found, Table) and not found.is_kdd and "label" not in found.fields:
-            raise Unrecognised(
+            names = ({name: list[str]() for name in view} for _, view in self._views())
+            may_fit = any(fitting([Generic], view, options, sparse=True) for view in names)  # had it other values
+            raise (Unrecognised if may_fit else OtherLog)(
                 f"{self.name}: its JSON objects are not connections, and have no label; --columns can name their fields"
             )
         return self._parser(found, root, sample)

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
 
+from vedette.connections import SCHEMA
 from vedette.errors import UsageError, VedetteError
-from vedette.sources import nfcapd, zips
-from vedette.sources.formats.base import Options
+from vedette.sources import bundles, nfcapd, zips
+from vedette.sources.formats.base import Format, Options
+from vedette.sources.formats.flows import ALWAYS_WRITTEN
 from vedette.sources.formats.registry import NAME_LOGS
 from vedette.sources.formats.suricata import Suricata
+from vedette.sources.json_recognition import eve_names
 from vedette.sources.mixed import as_queries
 from vedette.sources.repeats import repeats
+from vedette.sources.siblings import Siblings
 from vedette.sources.source import Parquet, Source, Text
 from vedette.sources.streams import File, Unrecognised
 
@@ -47,9 +51,10 @@ def find(paths: list[Path], options: Options) -> Found:
     listed = {path: list(files_in(path)) if path.is_dir() and str(path) != "-" else [path] for path in paths}
     copies = set(repeats([file for files in listed.values() for file in files]))
     found.skipped += [f"{copy} repeats another log" for copy in sorted(copies)]
+    siblings = Siblings(options)
     for path, files in listed.items():
         files = [file for file in files if file not in copies and not _is_repeat(file, seen)]
-        for each in _open_all(path, files, options, found):
+        for each in _open_all(path, files, siblings, found):
             if isinstance(each, Source):
                 (found.name_logs if each.format.kind == "names" else found.sources).append(each)
             else:
@@ -71,16 +76,33 @@ def add_queries(found: Found) -> None:
             found.sources.append(log.read_by(as_queries(log.parser)))
 
 
+def settle_names(sources: list[Source]) -> None:
+    """Take the name columns that `flows` writes for any input as absent, if they are the only ones and empty."""
+    siblings: dict[Format, list[Source]] = {}
+    for source in sources:
+        siblings.setdefault(source.format, []).append(source)
+    for kind, own in siblings.items():
+        names = tuple(name for name in kind.columns if name not in SCHEMA)
+        if kind.kind != "connections" or not names or not set(names) <= set(ALWAYS_WRITTEN):
+            continue
+        if not any(
+            any(whole.rows[name].count() for name in names) if whole else source.has_values(names)
+            for source, whole in zip(own, bundles.parsed(own), strict=True)
+        ):
+            kind.lacks = names
+
+
 def _add_eve_names(found: Found) -> None:
     """Suricata's name events are read in a pass of their own, as they come long before their flows."""
     logs = [source for source in found.sources if isinstance(source, Text) and isinstance(source.format, Suricata)]
     if not any(log.shows_name_events() for log in logs):
         return
+    parsers = {kind: eve_names(flows) for kind, flows in {log.format: log.parser for log in logs}.items()}
     for log in logs:
         if log.file.size is None:
             found.notes.append(f"Names are not read from {log.name}, a pipe; give eve.json as a file, or use --follow.")
         else:
-            found.name_logs.append(log.name_events())
+            found.name_logs.append(log.read_by(replace(parsers[log.format], name=log.name)))
             cast(Suricata, log.format).has_names = True
 
 
@@ -110,8 +132,8 @@ def _settle_years(found: Found) -> None:
 
 
 def _is_repeat(path: Path, seen: set[Path]) -> bool:
-    known = path.resolve() in seen
-    seen.add(path.resolve())
+    known = (place := path.resolve()) in seen
+    seen.add(place)
     return known
 
 
@@ -130,14 +152,14 @@ def files_in(folder: Path) -> Iterator[Path]:
             yield from files_in(entry)
 
 
-def _open_all(given: Path, files: list[Path], options: Options, found: Found) -> list[Source | File]:
+def _open_all(given: Path, files: list[Path], siblings: Siblings, found: Found) -> list[Source | File]:
     """The files of one argument. In a folder or an archive, those that are not traffic may be skipped."""
     opened, reasons, faults = list[Source | File](), list[str](), len(found.damaged + found.bad_name_logs)
     is_folder = given.is_dir() and str(given) != "-"
     for path, member in _entries(files, found):
         is_folder |= member is not None
         try:
-            opened.append(_recognised(File(path, member), options))
+            opened.append(_recognised(File(path, member), siblings))
         except VedetteError as error:
             if NAME_LOG_FILE.fullmatch(Path(member or path).name) and path.is_file() and path.stat().st_size:
                 found.bad_name_logs.append(error)  # the connections can do without it
@@ -180,17 +202,17 @@ def _entries(files: list[Path], found: Found) -> Iterator[tuple[Path, str | None
         yield from [(path, member) for member in members if Path(member) not in copies] if members else [(path, None)]
 
 
-def _recognised(file: File, options: Options) -> Source | File:
+def _recognised(file: File, siblings: Siblings) -> Source | File:
     """A capture stays a `File`, since all captures are read together."""
     if file.head.startswith(Parquet.MAGIC):
-        return Parquet(file, options)
+        return Parquet(file, siblings.options)
     if file.head.startswith(nfcapd.MAGICS):
-        return nfcapd.Nfcapd(file, options)
+        return nfcapd.Nfcapd(file, siblings.options)
     if file.may_be_capture:
         from vedette.packets.containers import is_capture
 
         if is_capture(file.head):
             return file
-    source = Text(file, options)
+    source = Text(file, siblings)
     file.forget_head()
     return source

@@ -6,6 +6,8 @@ merged on each file's clock: the latest start so far that later rows confirm, so
 
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +22,7 @@ from vedette.errors import VedetteError
 JUDGED_ROWS = 20_000  # a file's order is judged from so many at a time
 RUN_ROWS = 500_000  # sorted in memory at a time
 MAX_OVERLAPPING = 200  # files
-CLOCK, DAWN = "#clock", np.iinfo(np.int64).min  # the column of a file's clock, and its reading before any row
+DAWN = np.iinfo(np.int64).min  # a file's clock before any row
 
 WITNESS_ROWS = 68  # the rows after one that confirm its time
 _LATE = 15 * MINUTE  # sensors write most connections sooner than this after their end
@@ -83,17 +85,19 @@ def peek(batches: Batches, rows: int) -> tuple[pl.DataFrame | None, Batches]:
 
 def beginning(rows: pl.DataFrame, export: bool) -> tuple[int, int]:
     """`earliest` and `start`, from a file's first few hundred rows."""
-    starts = start_times(rows)
-    if _is_unordered(rows, export):
+    starts, ends = start_times(rows), end_times(rows)
+    if _is_unordered(starts, ends, clock := steady_clock(starts, ends), export):
         return int(starts.min()), int(starts.min())
-    clock = steady_clock(starts, end_times(rows))
     return int(starts[:_FIRST_ROWS].min()), int(clock[min(_FIRST_ROWS, len(starts) // 10)])
 
 
 def in_order(batches: Batches, name: str, account: Account, export: bool) -> Batches:
     """The batches as they are, but sorted from where they are in no time order. An `export` needs less evidence."""
     first, batches = peek(batches, JUDGED_ROWS)
-    unordered = first is not None and _is_unordered(first, export)
+    if first is None:
+        return
+    starts, ends = start_times(first), end_times(first)
+    unordered = _is_unordered(starts, ends, steady_clock(starts, ends), export)
     rest = batches if unordered else (yield from _until_shuffled(batches))
     if rest:
         account.count("files sorted: their rows were not in time order", place=name)
@@ -122,7 +126,12 @@ def _until_shuffled(batches: Batches) -> Generator[pl.DataFrame, None, Batches |
 
 def is_shuffled(rows: pl.DataFrame) -> bool:
     """Whether time does not advance in either half of the rows. One step back, as between joined logs, is not that."""
-    return _has_no_trend(rows[: len(rows) // 2]) and _has_no_trend(rows[len(rows) // 2 :])
+    return _is_shuffled(start_times(rows), end_times(rows))
+
+
+def _is_shuffled(starts: np.ndarray, ends: np.ndarray) -> bool:
+    half = len(starts) // 2
+    return _has_no_trend(starts[:half], ends[:half]) and _has_no_trend(starts[half:], ends[half:])
 
 
 def joined(parts: list[Part]) -> Batches:
@@ -138,20 +147,19 @@ def joined(parts: list[Part]) -> Batches:
         # back the rows that its own might precede.
         past = part.start + min(_SEAM, (part.start - since) // _LATE_PART)
         held = None
-        while (rows := merge.take()) is not None:
-            held = rows if held is None else pl.concat([held, rows])
-            later = (held[CLOCK] > past).arg_true()
-            reached = later[0] if len(later) else len(held)
-            free = max(reached - _HELD_ROWS, int((held[CLOCK] < earliest).sum()))
+        while taken := merge.take():
+            held = _stacked([held, taken]) if held else taken
+            later = np.flatnonzero(held.clock > past)
+            reached = int(later[0]) if len(later) else len(held)
+            free, held = held.cut(max(reached - _HELD_ROWS, int(np.count_nonzero(held.clock < earliest))))
             if free:
-                yield held[:free].drop(CLOCK)
-            held = held[free:]
+                yield free.rows
             if len(later):
                 merge.put_back(held)
                 break
         else:
-            if held is not None and len(held):
-                yield held.drop(CLOCK)
+            if held:
+                yield held.rows
         since = part.start
         merge.add(_clocked(part.batches(len(merge.files))))
         if len(merge.files) > MAX_OVERLAPPING:
@@ -159,14 +167,13 @@ def joined(parts: list[Part]) -> Batches:
     yield from merge.rest()
 
 
-def _has_no_trend(rows: pl.DataFrame) -> bool:
+def _has_no_trend(starts: np.ndarray, ends: np.ndarray) -> bool:
     """Whether rows lie far apart, yet neither starts nor ends rise more than by chance."""
-    step = max(1, len(rows) // _RANKED_ROWS)
-    starts = start_times(rows)[::step]
+    step = max(1, len(starts) // _RANKED_ROWS)
+    starts, ends = starts[::step], ends[::step]
     chance = min(_MAX_CHANCE, _CHANCE_SIGMAS / max(len(starts), 1) ** 0.5)
     if len(starts) < _MIN_RANKED or _rank_correlation(starts) >= chance:
         return False
-    ends = end_times(rows)[::step]
     return _rank_correlation(ends) < chance and bool(np.median(np.abs(ends - np.median(ends))) > _JITTER)
 
 
@@ -176,71 +183,90 @@ def _rank_correlation(times: np.ndarray) -> float:
     return 1 - 6 * float(np.square(moves).sum()) / (len(times) ** 3 - len(times))
 
 
-def _is_unordered(rows: pl.DataFrame, export: bool) -> bool:
-    starts = start_times(rows)
+def _is_unordered(starts: np.ndarray, ends: np.ndarray, clock: np.ndarray, export: bool) -> bool:
     steps = np.diff(starts)
     if np.count_nonzero(steps < 0) > _REVERSED_SLACK + _REVERSED_RATIO * np.count_nonzero(steps > 0):
         return True
-    clock, ends = steady_clock(starts, end_times(rows)), end_times(rows)
     if not export and (step := step_back(clock, ends)):  # a sensor's log may hold one
-        return _is_late(rows[:step], export) or _is_late(rows[step:], export) or is_shuffled(rows)
-    return _is_late(rows, export) or is_shuffled(rows)
+        sides = (slice(step), slice(step, None))
+        is_late = any(_is_late(steady_clock(starts[side], ends[side]), ends[side], export) for side in sides)
+    else:
+        is_late = _is_late(clock, ends, export)
+    return is_late or _is_shuffled(starts, ends)
 
 
-def _is_late(rows: pl.DataFrame, export: bool) -> bool:
-    clock = steady_clock(start_times(rows), end_times(rows))
+def _is_late(clock: np.ndarray, ends: np.ndarray, export: bool) -> bool:
     late = min(_LATE, (clock[-1] - clock[0]) / _LATE_PART if clock[-1] > clock[0] else _LATE) if export else _LATE
-    return bool(np.mean(clock - end_times(rows) > late) > _MAX_LATE_SHARE)
+    return bool(np.count_nonzero(clock - ends > late) / len(ends) > _MAX_LATE_SHARE)
 
 
-def _clocked(batches: Batches) -> Batches:
+@dataclass
+class _Clocked:
+    rows: pl.DataFrame
+    clock: np.ndarray  # at each row
+
+    def __len__(self) -> int:
+        return len(self.clock)
+
+    def cut(self, count: int) -> tuple["_Clocked", "_Clocked"]:
+        first, rest = self.rows.slice(0, count), self.rows.slice(count)
+        return _Clocked(first, self.clock[:count]), _Clocked(rest, self.clock[count:])
+
+
+def _stacked(parts: list[_Clocked]) -> _Clocked:
+    rows = reduce(pl.DataFrame.vstack, (part.rows for part in parts))  # `concat` takes ten times as long to start
+    return _Clocked(rows, np.concatenate([part.clock for part in parts]))
+
+
+def _clocked(batches: Batches) -> Iterator[_Clocked]:
     """The batches with their clock. The last rows of each wait for the next batch, which confirms them or not."""
     last, now = None, DAWN
     for batch in batches:
-        rows = batch if last is None else pl.concat([last, batch])
-        clock = np.maximum(steady_clock(start_times(rows), end_times(rows))[: -WITNESS_ROWS - 1], now)
-        last = rows[len(clock) :]
-        if len(clock):
-            now = clock[-1]
-            yield rows[: len(clock)].with_columns(pl.Series(CLOCK, clock))
-    if last is not None:
-        yield last.with_columns(pl.Series(CLOCK, np.maximum(steady_clock(start_times(last), end_times(last)), now)))
+        rows = pl.concat([last.rows, batch]) if last else batch
+        clock = np.maximum(steady_clock(start_times(rows), end_times(rows)), now)
+        confirmed, last = _Clocked(rows, clock).cut(max(len(rows) - WITNESS_ROWS - 1, 0))
+        if confirmed:
+            now = confirmed.clock[-1]
+            yield confirmed
+    if last:
+        yield last
 
 
 class _Merge:
     """Merges streams that each rise by their clock. Of rows with the same clock, the earlier stream's go first."""
 
     def __init__(self) -> None:
-        self.files: list[tuple[pl.DataFrame, Batches]] = []  # rows read but not yet taken, and the rest
+        self.files: list[tuple[_Clocked, Iterator[_Clocked]]] = []  # rows read but not yet taken, and the rest
 
-    def add(self, batches: Batches) -> None:
-        if (rows := next(batches, None)) is not None:
+    def add(self, batches: Iterator[_Clocked]) -> None:
+        if rows := next(batches, None):
             self.files.append((rows, batches))
 
-    def put_back(self, rows: pl.DataFrame) -> None:
+    def put_back(self, rows: _Clocked) -> None:
         self.files.insert(0, (rows, iter(())))
 
-    def take(self) -> pl.DataFrame | None:
+    def take(self) -> _Clocked | None:
         """The next rows: all that no unread row can precede."""
         files, self.files = self.files, []
         for rows, batches in files:
-            self.add(batches) if rows.is_empty() else self.files.append((rows, batches))
+            self.files.append((rows, batches)) if rows else self.add(batches)
         if not self.files:
             return None
-        limit, first = min((rows[CLOCK][-1], at) for at, (rows, _) in enumerate(self.files))
+        limit, first = min((rows.clock[-1], at) for at, (rows, _) in enumerate(self.files))
         taken = []
         for at, (rows, batches) in enumerate(self.files):
-            count = rows[CLOCK].search_sorted(limit, "right" if at <= first else "left")
-            taken.append(rows[:count])
-            self.files[at] = (rows[count:], batches)
-        return pl.concat(taken).sort(CLOCK, maintain_order=True) if len(taken) > 1 else taken[0]
+            if count := int(rows.clock.searchsorted(limit, "right" if at <= first else "left")):
+                due, left = rows.cut(count)
+                taken.append(due)
+                self.files[at] = (left, batches)
+        if len(taken) == 1:
+            return taken[0]
+        merged = _stacked(taken)
+        order = np.argsort(merged.clock, kind="stable")
+        return _Clocked(merged.rows[order], merged.clock[order])
 
     def rest(self) -> Batches:
-        return (rows.drop(CLOCK) for rows in _rebatched(self._all(), _BATCH_ROWS))
-
-    def _all(self) -> Batches:
-        while (rows := self.take()) is not None:
-            yield rows
+        return _rebatched((taken.rows for taken in iter(self.take, None)), _BATCH_ROWS)
 
 
 def gathered(batches: Batches) -> Batches:
@@ -276,7 +302,7 @@ def by_time(batches: Batches, name: str) -> Batches:
             runs: list[tuple[Path, int]] = []
             for rows in _rebatched(batches, RUN_ROWS):
                 runs.append((Path(folder, f"{len(runs)}.parquet"), len(rows)))
-                rows = rows.with_columns(pl.col("ts").to_physical().alias(CLOCK)).sort(CLOCK, maintain_order=True)
+                rows = rows.sort("ts", maintain_order=True)
                 rows.write_parquet(runs[-1][0], compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
             step = _ROW_GROUP * max(1, RUN_ROWS // _ROW_GROUP // len(runs) // 2)
             merge = _Merge()
@@ -287,5 +313,6 @@ def by_time(batches: Batches, name: str) -> Batches:
         raise VedetteError(f"{name}: cannot be sorted in {tempfile.gettempdir()} (set TMPDIR): {error}") from error
 
 
-def _slices(rows: pl.LazyFrame, length: int, step: int) -> Batches:
-    return (rows.slice(start, step).collect() for start in range(0, length, step))
+def _slices(rows: pl.LazyFrame, length: int, step: int) -> Iterator[_Clocked]:
+    slices = (rows.slice(start, step).collect() for start in range(0, length, step))
+    return (_Clocked(each, start_times(each)) for each in slices)

@@ -80,6 +80,10 @@ class Parser:
             after = b"".join(line + b"\n" for line in after.split(b"\n", self.format.LINES_AHEAD)[:-1])
             block = block.removeprefix(BOM_UTF8) + b"\n" * (not block.endswith(b"\n"))
             return self.format.read(self.layout.rows(block, first_line, self.types, tally, after), tally)
+        return self.read(*self.body(block, first_line), tally)
+
+    def body(self, block: bytes, first_line: int) -> tuple[bytes, int]:
+        """A block without the lines that open and close its file, and the number of the first that is left."""
         start = 0
         while 0 < first_line <= len(self.preamble) and block.startswith(self.preamble[first_line - 1], start):
             start, first_line = start + len(self.preamble[first_line - 1]), first_line + 1
@@ -89,9 +93,10 @@ class Parser:
         last = block.rfind(b"\n", 0, -1) + 1
         if block.startswith(b"#close", last):  # every Zeek log ends so, which need not cost the slow way
             block = block[:last]
-        return self._read(block, first_line, tally)
+        return block, first_line
 
-    def _read(self, block: bytes, first_line: int, tally: Tally) -> pl.DataFrame:
+    def read(self, block: bytes, first_line: int, tally: Tally) -> pl.DataFrame:
+        """The batch in a `body`, or in the bodies of several files that are laid out alike."""
         assert not isinstance(self.layout, Messages)
         if block and (raw := self.layout.typed(block, self.types)) is not None:
             lines = pl.int_range(first_line, first_line + len(raw), eager=True).alias(LINE)
@@ -100,7 +105,7 @@ class Parser:
         if _SLOW_BYTES < middle < len(block):  # narrow the fault down, as going line by line is ten times as slow
             first, second = block[:middle], block[middle:]
             halves = (first, first_line), (second, first_line + count_byte(first, "\n"))
-            return pl.concat([self._read(*half, tally) for half in halves])
+            return pl.concat([self.read(*half, tally) for half in halves])
         text = block.decode(errors="replace")
         if isinstance(self.layout, JsonLines):
             return self.format.read(self.layout.cells(text, count(first_line), list(self.types), tally), tally)

@@ -5,10 +5,10 @@ from functools import partial
 
 from vedette.account import Account
 from vedette.errors import VedetteError
-from vedette.sources import naming, ordering, streams
+from vedette.sources import bundles, naming, ordering, streams
 from vedette.sources.ordering import Batches, Part
-from vedette.sources.readers import Frames, Opener, Reader, Reading
-from vedette.sources.source import Source
+from vedette.sources.readers import Frames, Opener, Reader, Reading, read_here
+from vedette.sources.source import Parsed, Source
 
 _MAX_SHARES = 32  # of one block, among files that are open at once
 _AT_ONCE = (0, 0)  # the beginning of a part that is opened first, and merged as need be
@@ -38,7 +38,7 @@ def of_logs(sources: list[Source], account: Account, reader: Reader, failures: F
 
 def of_name_logs(logs: list[Source], account: Account, reader: Reader) -> list[Part]:
     """As `of_logs`, but damage ends only its own log."""
-    beginnings = _beginnings(logs)
+    beginnings = _beginnings(logs) if len(logs) > 1 else dict.fromkeys(logs, _AT_ONCE)
 
     def guarded(part: Part, others: int) -> Batches:
         return naming.guarded(part.batches(others + 1), account)
@@ -62,35 +62,54 @@ def paired(sources: list[Source], account: Account, reader: Reader, failures: Fa
 
 
 def _beginnings(sources: list[Source]) -> dict[Source, tuple[int, int]]:
-    beginnings = dict.fromkeys(sources, _AT_ONCE)
-    for source in sources:
+    unknown = [source for source in sources if not source.beginning]
+    for source, whole in zip(unknown, bundles.parsed(unknown), strict=True):
         with suppress(VedetteError):  # it comes again in the reading
-            beginnings[source] = _beginning(source)
-    return beginnings
+            source.beginning = _beginning(source, whole)
+    return {source: source.beginning or _AT_ONCE for source in sources}
 
 
 def _in_turn(beginnings: dict[Source, tuple[int, int]]) -> list[Source]:
     return sorted(beginnings, key=lambda source: beginnings[source][1])
 
 
-def _beginning(source: Source) -> tuple[int, int]:
+def _beginning(source: Source, whole: Parsed | None) -> tuple[int, int]:
     if source.file and source.file.size is None:  # a pipe cannot be looked into and read again
         return _AT_ONCE
-    return _AT_ONCE if (first := source.glance()) is None else ordering.beginning(first, source.is_export)
+    first = whole.rows.head(source.format.glance_rows) if whole else source.glance()
+    return _AT_ONCE if first is None or first.is_empty() else ordering.beginning(first, source.is_export)
 
 
 def _parts(beginnings: dict[Source, tuple[int, int]], account: Account, reader: Reader) -> list[Part]:
     sources = _in_turn(beginnings)
     openers = reader(list(map(_reading, sources)), account)
+    if reader is read_here:
+        openers = _bundled(sources, openers, account)
     return [Part(*beginnings[one], partial(_batches, opener)) for one, opener in zip(sources, openers, strict=True)]
 
 
+def _bundled(sources: list[Source], openers: list[Opener], account: Account) -> list[Opener]:
+    """The openers, with small files taken from their bundles. They must be called in turn."""
+    wholes = bundles.parsed(sources)
+
+    def frames(source: Source, opener: Opener, others: int) -> Frames:
+        if not (whole := next(wholes)):
+            return opener(others)
+        account.bytes_read += (source.file and source.file.size) or 0
+        return _in_order(source, source.checked([whole], account), account)
+
+    return [partial(frames, *pair) for pair in zip(sources, openers, strict=True)]
+
+
 def _reading(source: Source) -> Reading:
-    return Reading([source.file] if source.file and source.file.size is not None else [], partial(_in_order, source))
+    return Reading([source.file] if source.file and source.file.size is not None else [], partial(_read, source))
 
 
-def _in_order(source: Source, account: Account, others: int) -> Frames:
-    batches = source.batches(account, streams.BLOCK_BYTES // min(1 + others, _MAX_SHARES))
+def _read(source: Source, account: Account, others: int) -> Frames:
+    return _in_order(source, source.batches(account, streams.BLOCK_BYTES // min(1 + others, _MAX_SHARES)), account)
+
+
+def _in_order(source: Source, batches: Batches, account: Account) -> Frames:
     if source.format.shuffled:
         return ((rows,) for rows in ordering.by_time(batches, source.name))
     return ((rows,) for rows in ordering.in_order(batches, source.name, account, source.is_export))

@@ -21,7 +21,7 @@ from vedette.sources.formats.base import Options
 from vedette.sources.formats.generic import parse_columns
 from vedette.sources.formats.registry import DATA_SET_FORMATS
 from vedette.sources.formats.tables import TIME, Table, check_alike
-from vedette.sources.opening import Found, add_queries, find
+from vedette.sources.opening import Found, add_queries, find, settle_names
 from vedette.sources.ordering import Batches, Part
 from vedette.sources.pandas_frames import from_pandas, is_pandas
 from vedette.sources.readers import Reader, read_here
@@ -122,11 +122,9 @@ def _prepare_names(found: Found) -> None:
         )
         raise VedetteError(f"{what} only gives names to connections; give it together with conn.log or other traffic")
     has_ids = any(ID in log.format.fields for log in found.name_logs)
-    for source in found.sources:
-        if source.format.kind == "connections":
-            source.settle_names()
-        if has_ids:
-            source.keep_ids()
+    settle_names(found.sources)
+    for source in found.sources if has_ids else ():
+        source.keep_ids()
 
 
 class Input:
@@ -389,7 +387,7 @@ class Input:
             logs.setdefault(log.format.name, []).append(log)
         kinds = (parts.of_name_logs(kind, account, self.reader) for kind in logs.values())
         return [
-            *(naming.guarded(ordering.joined(kind), account) for kind in kinds),
+            *(naming.guarded(ordering.gathered(ordering.joined(kind)), account) for kind in kinds),
             *map(name_frames.batches, self._found.events),
         ]
 

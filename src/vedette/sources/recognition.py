@@ -16,7 +16,7 @@ from vedette.sources.formats.generic import Generic
 from vedette.sources.json_recognition import Objects, unfolded
 from vedette.sources.messages import lines_of
 from vedette.sources.parser import Parser
-from vedette.sources.streams import HEAD_BYTES, Unrecognised
+from vedette.sources.streams import HEAD_BYTES, OtherLog, Unrecognised
 from vedette.sources.values import snake
 from vedette.text import counted
 
@@ -89,7 +89,7 @@ def _delimited(head: bytes, name: str, options: Options) -> Parser:
     sample = _sample(layout, texts[above:-1] or texts[above:])
     found = format_of(sample, name, options, zeek=layout.comment == "#")
     if layout.comment == "#" and (found.kind == "table" or any(map(_OPEN_CONNECTIONS.match, texts[:above]))):
-        raise Unrecognised(f"{name} is a Zeek log, but not of connections or names")
+        raise OtherLog(f"{name} is a Zeek log, but not of connections or names")
     if "ts" in found.fields and found.kind != "names":
         _check_times(sample[found.fields["ts"][0]][:_CHECKED_TIMES], name)
     layout.footer = found.FOOTER

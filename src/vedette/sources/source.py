@@ -1,30 +1,27 @@
 """One file or frame, ready to be read any number of times."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import SCHEMA
 from vedette.errors import VedetteError
 from vedette.sources import jsonlines, streams
 from vedette.sources.choice import SAMPLE_ROWS, format_of
 from vedette.sources.delimited import Delimited, column_names
 from vedette.sources.formats.base import LINE, SHOWN_CHARS, SKIPPED, Format, Options, Tally
-from vedette.sources.formats.flows import ALWAYS_WRITTEN
 from vedette.sources.formats.names.eve import NAME_EVENT
-from vedette.sources.json_recognition import eve_names
 from vedette.sources.mixed import NameParsers
 from vedette.sources.ordering import peek
 from vedette.sources.parser import Parser
-from vedette.sources.recognition import recognise
+from vedette.sources.siblings import Siblings
 from vedette.sources.streams import File, Unrecognised
 from vedette.sources.times import day_first
 from vedette.text import printable
@@ -34,8 +31,9 @@ MAX_BAD_SHARE = 0.05
 ALWAYS_ALLOWED_BAD = 2  # so many rows may be bad in a file of any size
 _MAX_LEADING_BAD = 10_000  # bad rows before the first good one
 _RECENT_BYTES = 1 << 18
-_GLANCE_BYTES, _GLANCE_ROWS = 1 << 17, 600
+_GLANCE_BYTES = 1 << 17
 _SKIM_BYTES = 1 << 20
+_SMALL_BYTES, _COMPRESSION = 1 << 20, 4  # of a file that is parsed with others; how much a log shrinks, at least
 _NAME_SEARCH_BLOCKS = 4  # of `_SKIM_BYTES`, in which a table of connections must show a name
 _EVENT_SEARCH_BLOCKS = 16  # and an eve.json a name event
 _MAX_DAYS, _PER_SECOND = 700_000, {"ms": 10**3, "us": 10**6, "ns": 10**9}  # from 1970, to stay after the year 1
@@ -44,18 +42,28 @@ _FRAME_CELL_BYTES = 4  # a frame's cell, in bytes of a block of text
 Piece = Callable[[Account], pl.DataFrame]  # gives a batch, perhaps empty, and counts the rows skipped or corrected
 
 
+class Parsed(NamedTuple):
+    rows: pl.DataFrame
+    account: Account  # of the rows skipped or corrected
+
+
 class Source:
     """A subclass cuts its input into pieces that can be read independently, which two threads then do."""
 
     name: str
     format: Format
     file: File | None = None
+    beginning: tuple[int, int] | None = None  # as `ordering.beginning` gives it, once that is known
 
     def batches(self, account: Account, block_bytes: int) -> Iterator[pl.DataFrame]:
         """The rows, in the file's order. If too many were bad, that is an error at the end."""
+        return self.checked(in_parallel(_parsed, self._pieces(account, block_bytes)), account)
+
+    def checked(self, pieces: Iterable[Parsed], account: Account) -> Iterator[pl.DataFrame]:
+        """As `batches`, from all the pieces."""
         faults, places, good = Counter[str](), dict[str, str](), 0
         in_order = self.format.repeated_hour()
-        for batch, own in in_parallel(_counted, self._pieces(account, block_bytes)):
+        for batch, own in pieces:
             for what, number in own.counts.items():
                 account.count(self.format.counted_as + what, number, own.places.get(what))
                 faults[what] += number if what.startswith(SKIPPED) else 0
@@ -85,13 +93,8 @@ class Source:
         """The same input, recognised again."""
         raise NotImplementedError
 
-    def settle_names(self) -> None:
-        """Take the name columns that `flows` writes for any input as absent, if they are the only ones and empty."""
-        names = tuple(name for name in self.format.columns if name not in SCHEMA)
-        if names and set(names) <= set(ALWAYS_WRITTEN) and not self._has_values(names):
-            self.format.lacks = names
-
-    def _has_values(self, names: tuple[str, ...]) -> bool:
+    def has_values(self, names: tuple[str, ...]) -> bool:
+        """Whether any of these columns has a value in the first rows."""
         if not self.file or self.file.size is None:
             return True
         with suppress(VedetteError):  # the reading will meet it
@@ -101,10 +104,8 @@ class Source:
 
     def glance(self) -> pl.DataFrame | None:
         """The first few hundred rows, if there are any, with at least their times."""
-        if (times := self.format.first_times()) is not None:
-            return times.to_frame()
         batches = (piece(Account()) for piece in self._pieces(Account(), _GLANCE_BYTES))
-        return peek((batch for batch in batches if len(batch)), _GLANCE_ROWS)[0]
+        return peek((batch for batch in batches if len(batch)), self.format.glance_rows)[0]
 
     @property
     def is_export(self) -> bool:
@@ -116,18 +117,18 @@ class Source:
         raise NotImplementedError
 
 
-def _counted(piece: Piece) -> tuple[pl.DataFrame, Account]:
+def _parsed(piece: Piece) -> Parsed:
     account = Account()
-    return piece(account), account
+    return Parsed(piece(account), account)
 
 
 class Text(Source):
     file: File
 
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, siblings: Siblings) -> None:
         self.file, self.name = file, file.name
         self._returns = b"\n" not in file.head  # lines end with a carriage return alone, as on old Macs
-        self.parser = recognise(self._newlines(file.head), file.name, options, streams.skim(file))
+        self.parser = siblings.parser(self._newlines(file.head), file.name, streams.skim(file))
         self.format = self.parser.format
         if file.size is not None:
             self.format.written = datetime.fromtimestamp(file.path.stat().st_mtime, UTC)
@@ -137,6 +138,20 @@ class Text(Source):
     @property
     def is_export(self) -> bool:
         return super().is_export and not self.parser.is_native
+
+    @property
+    def may_be_small(self) -> bool:
+        size = self.file.size
+        return size is not None and size * (_COMPRESSION if self.file.compressed else 1) <= _SMALL_BYTES
+
+    def small_body(self) -> tuple[bytes, int] | None:
+        """The whole file as `Parser.body` gives it, if it is small and nothing is amiss with its bytes."""
+        with suppress(VedetteError):  # the reading will meet it
+            with self.file.open(Account()) as stream:
+                text = self._newlines(stream.read(_SMALL_BYTES + 1))
+            if len(text) <= _SMALL_BYTES and text.endswith(b"\n"):
+                return self.parser.body(text, 1)
+        return None
 
     def keep_ids(self) -> None:
         self.parser.keep_ids()
@@ -148,10 +163,6 @@ class Text(Source):
         with suppress(VedetteError):  # the reading will meet it
             return any(map(NAME_EVENT.search, islice(self._chunks(Account(), _SKIM_BYTES), _EVENT_SEARCH_BLOCKS)))
         return False
-
-    def name_events(self) -> "Text":
-        """An eve.json, read for its name events instead of its flows."""
-        return self.read_by(eve_names(self.parser))
 
     def name_logs(self) -> list["Text"]:
         """A mixed stream, read for each kind of name event that it has near its start."""
@@ -167,11 +178,11 @@ class Text(Source):
     def read_by(self, parser: Parser) -> "Text":
         """The same file, read for other rows."""
         other = copy(self)
-        other.parser, other.format = parser, parser.format
+        other.parser, other.format, other.beginning = parser, parser.format, None
         return other
 
     def with_options(self, options: Options) -> "Text":
-        return Text(self.file if self.file.size is None else File(self.file.path, self.file.member), options)
+        return Text(self.file if self.file.size is None else File(self.file.path, self.file.member), Siblings(options))
 
     def _settle_dates(self, example: str) -> None:
         """Look through the file, unless it is a pipe, for a day above 12."""
@@ -259,7 +270,7 @@ class Parquet(Frame):
         self.file = file
         super().__init__(pl.scan_parquet(file.path.resolve(), glob=False), file.name, options)
 
-    def _has_values(self, names: tuple[str, ...]) -> bool:
+    def has_values(self, names: tuple[str, ...]) -> bool:
         columns = pl.col(self.format.fields[name][0] for name in names)
         return any(self._collect(self.frame.select((columns.cast(pl.String) != "").any())).row(0))
 

@@ -28,6 +28,10 @@ class Unrecognised(VedetteError):
     """The content is nothing that Vedette reads. In a folder, such a file is skipped."""
 
 
+class OtherLog(Unrecognised):
+    """A log whose columns alone show that it holds neither connections nor names."""
+
+
 class NothingYet(Unrecognised):
     """A stream of messages, none of which Vedette reads. One that is being followed may yet bring some."""
 

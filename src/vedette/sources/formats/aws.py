@@ -17,7 +17,7 @@ class Aws(Records):
     """With a header, as S3 has them, and so with any choice of fields."""
 
     name = "AWS flow log"
-    shuffled = True
+    BY_COLUMNS = shuffled = True
     FIELDS: ClassVar = {
         "ts": Field(Kind.TIME, "start"),
         "end": Field(Kind.TIME, "end"),

@@ -70,6 +70,7 @@ class Tally:
     account: Account
     name: str
     unit: str = "line"
+    keeps_lines: ClassVar[bool] = False  # whether a finished batch still has `LINE`
 
     def count(self, what: str, lines: pl.Series, value: object = None) -> None:
         if len(lines):
@@ -94,6 +95,7 @@ class Format:
     SELDOM: ClassVar[tuple[str, ...]] = ()  # fields that JSON may leave out of all its first rows
     DERIVES: ClassVar[tuple[str, ...]] = ("service", "label")  # columns that `convert` adds to the fields
     TAKES_COLUMNS: ClassVar[bool] = False  # whether --columns renames its fields
+    BY_COLUMNS: ClassVar[bool] = False  # whether `settle` and `fits` go by the columns alone, and not by their values
     FOOTER: ClassVar[str | None] = None  # a pattern for lines that are not rows, and are no fault
     # For messages in a stream of others:
     MARK: ClassVar[str] = ""  # a pattern for its lines
@@ -102,6 +104,7 @@ class Format:
     LINE_END: ClassVar[bytes] = b""  # a byte that ends a message, as a newline does
     LINES_AHEAD = 0  # after a block, that are needed to read it
 
+    glance_rows = 600  # that say when a file begins
     name = ""
     kind = "connections"  # or "table", or "names" for a log of name events
     counted_as = ""  # what messages put before "rows"
@@ -121,6 +124,7 @@ class Format:
         self.decimal: str | None = None
         self.day_first: bool | None = None
         self.ambiguous_date: str | None = None  # one of the first, while nothing has settled `day_first`
+        self.first_time = ""  # as the file writes it
         self.zoneless = False  # whether its times are written without a zone
         self.notes: list[str] = []
         self.fields: dict[str, tuple[str, Field]] = {}  # our name: the file's name, and the field
@@ -141,6 +145,7 @@ class Format:
         """Learn from the first rows whether a date such as 01/02/2024 starts with the day, and if it has a zone."""
         columns = [sample.get(theirs, ()) for theirs, field in self.fields.values() if field.kind == Kind.TIME]
         self.settle_zone(zoneless=any(is_zoneless(column) for column in columns))
+        self.first_time = next(filter(None, sample.get(self.fields["ts"][0], ())), "") if "ts" in self.fields else ""
         dates = [cell for column in columns for cell in column if EITHER_WAY.match(cell)]
         self.day_first = day_first(" ".join(dates))
         if self.day_first is None and len(dates) > 2:
@@ -160,10 +165,6 @@ class Format:
     def learn(self, connections: pl.DataFrame) -> None:
         """Take what name events do not say from connections of the same file."""
 
-    def first_times(self) -> pl.Series | None:
-        """The times of the first rows, if they are known without parsing the file."""
-        return None
-
     def fits(self) -> bool:
         """Whether the file is in this format."""
         return all(self.fields.keys() & need.split("|") for need in self.NEEDS)
@@ -173,7 +174,7 @@ class Format:
         return raw
 
     def convert(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """A batch, from checked fields under our names."""
+        """A batch, from checked fields under our names. A format that is `BY_COLUMNS` must keep `LINE`."""
         raise NotImplementedError
 
     @property
@@ -201,7 +202,8 @@ class Format:
             if (garbled := rows[name].str.contains("\ufffd", literal=True)).any():
                 what = "labels corrected: a byte that is not UTF-8 is read as '-'"
                 tally.count(what, rows[LINE].filter(garbled), rows[name].filter(garbled)[0])
-        return self.convert(rows if bad is None else rows.filter(~bad), tally).drop(LINE, strict=False)
+        rows = self.convert(rows if bad is None else rows.filter(~bad), tally)
+        return rows if tally.keeps_lines else rows.drop(LINE, strict=False)
 
     def repeated_hour(self) -> RepeatedHour:
         """For one pass over the batches that `read` gives."""

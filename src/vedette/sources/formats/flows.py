@@ -35,6 +35,7 @@ class Flows(Format):
     }
     NEEDS: ClassVar[tuple[str, ...]] = (*traffic.ENDPOINTS, "state|src_packets")
     SELDOM: ClassVar[tuple[str, ...]] = ("label",)
+    BY_COLUMNS: ClassVar[bool] = True
     WITH_FEATURES = False
 
     def settle(self, sample: Sample) -> None:

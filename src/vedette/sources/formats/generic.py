@@ -53,6 +53,7 @@ class Generic(Flows):
     }
     NEEDS = ("ts", "src_ip", "dst_ip", "dst_port")
     SELDOM, TAKES_COLUMNS = (), True
+    BY_COLUMNS = False
 
     def settle(self, sample: Sample) -> None:
         given, self._sample, fields = dict(self.options.columns), list(sample), self.fields

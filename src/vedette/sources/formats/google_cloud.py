@@ -25,6 +25,7 @@ class GoogleCloud(Records):
     }
     NEEDS = (*traffic.ENDPOINTS, "end", "src_packets", "src_bytes")
     SELDOM = ("src_port", "dst_port", "src_packets", "src_bytes")
+    BY_COLUMNS = True
 
     def settle(self, sample: Sample) -> None:
         self.notes.append("Google Cloud samples packets: short connections may be missing, or seem unanswered.")

@@ -4,7 +4,7 @@ import polars as pl
 
 from vedette.connections import SCHEMA
 from vedette.sources.formats import traffic
-from vedette.sources.formats.base import Format
+from vedette.sources.formats.base import LINE, Format
 
 _COUNTS = ("src_bytes", "dst_bytes", "src_packets", "dst_packets")
 RECORD = pl.Schema(
@@ -25,4 +25,4 @@ class Records(Format):
     def records(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The finished batch."""
         forwarded = "forwarded" if "forwarded" in rows else pl.lit(0)
-        return rows.with_columns(label=self.label(rows), forwarded=forwarded).select(RECORD.names()).cast(RECORD)
+        return rows.with_columns(label=self.label(rows), forwarded=forwarded).select(*RECORD, LINE).cast(RECORD)

@@ -39,6 +39,7 @@ class Suricata(Format):
     NEEDS = tuple(name for name in FIELDS if name not in ("community_id", "label", "detail"))
     ID: ClassVar[str | None] = "flow_id"
     SELDOM = NEEDS[1:]
+    BY_COLUMNS: ClassVar[bool] = True
     DERIVES: ClassVar[tuple[str, ...]] = ("service", "duration", "state", "src_bytes", "dst_bytes", "label")
 
     def relevant(self, raw: pl.DataFrame, tally: Tally) -> pl.DataFrame:

@@ -24,7 +24,7 @@ class SuricataNetflow(Records, Suricata):
     }
     NEEDS = tuple(FIELDS)
     SELDOM = NEEDS[1:]
-    DERIVES = Records.DERIVES
+    DERIVES, BY_COLUMNS = Records.DERIVES, False
 
     def settle(self, sample: Sample) -> None:
         self._events = set(sample.get("event_type", ()))

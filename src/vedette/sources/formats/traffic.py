@@ -151,5 +151,5 @@ def from_senders(rows: pl.DataFrame) -> pl.DataFrame:
 
 def in_schema(rows: pl.DataFrame) -> pl.DataFrame:
     """Without the fields that were only needed on the way."""
-    rows = rows.select(name for name in (*SCHEMA, *NAME_COLUMNS, recorded.COLUMN, ID) if name in rows)
+    rows = rows.select(name for name in (*SCHEMA, *NAME_COLUMNS, recorded.COLUMN, ID, LINE) if name in rows)
     return rows.with_columns(pl.col("community_id").str.strip_chars()) if "community_id" in rows else rows

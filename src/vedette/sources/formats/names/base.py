@@ -5,9 +5,7 @@ from typing import ClassVar
 import polars as pl
 
 from vedette.names.events import ID, as_events
-from vedette.sources.formats.base import Field, Format, Kind, Options, Sample, Tally
-
-_FIRST_TIMES = 100
+from vedette.sources.formats.base import LINE, Field, Format, Kind, Options, Sample, Tally
 
 ZEEK_CONNECTION = {
     "ts": Field(Kind.TIME, "ts"),
@@ -24,6 +22,10 @@ def texts(**names: str) -> dict[str, Field]:
     return {ours: Field(Kind.TEXT, theirs, optional=True) for ours, theirs in names.items()}
 
 
+def numbered_events(kind: str, rows: pl.DataFrame) -> pl.DataFrame:
+    return as_events(kind, rows).hstack([rows[LINE]])
+
+
 class NameLog(Format):
     """A Zeek log. It is told by its columns, as JSON logs do not say which they are."""
 
@@ -31,8 +33,9 @@ class NameLog(Format):
     MARKS: ClassVar[tuple[str, ...]]  # columns that the log has, under its own names; "a|b" is either
     FOREIGN: ClassVar[tuple[str, ...]] = ()  # columns of other logs that have those too
     SUPPLIES: ClassVar[tuple[str, ...]] = ()  # what the join can then give connections
-    NEEDS = ("ts",)
+    NEEDS, BY_COLUMNS = ("ts",), True
 
+    glance_rows = 100
     kind, own_order, counted_as = "names", True, "name log "
 
     def __init_subclass__(cls) -> None:
@@ -40,15 +43,11 @@ class NameLog(Format):
 
     def __init__(self, sample: Sample, options: Options, *, sparse: bool = False) -> None:
         super().__init__(sample, options, sparse=sparse)
-        self._found, self._times = set(sample), sample.get("ts", [])[:_FIRST_TIMES]
+        self._found = set(sample)
 
     @property
     def columns(self) -> list[str]:
         return [*self.SUPPLIES, *self.fields.keys() & {"ja4"}]
-
-    def first_times(self) -> pl.Series | None:
-        times = self._typed(pl.Series("ts", self._times, pl.String), Kind.TIME).drop_nulls()
-        return times.alias("ts") if len(times) else None
 
     def fits(self) -> bool:
         is_marked = all(self._found.intersection(mark.split("|")) for mark in self.MARKS)
@@ -56,7 +55,7 @@ class NameLog(Format):
 
     def convert(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         absent = (pl.lit(None, pl.String).alias(name) for name in self.FIELDS if name not in rows)
-        return as_events(self.EVENTS, self.events(rows.with_columns(absent), tally))
+        return numbered_events(self.EVENTS, self.events(rows.with_columns(absent), tally))
 
     def events(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """The columns of the events, from every one of `FIELDS`."""

@@ -6,11 +6,11 @@ from typing import ClassVar
 import polars as pl
 
 from vedette.connections import NAME_COLUMNS
-from vedette.names.events import ID, as_events
+from vedette.names.events import ID
 from vedette.names.join import LOOKUPS
-from vedette.sources.formats.base import LINE, Field, Kind, Tally
+from vedette.sources.formats.base import LINE, Field, Format, Kind, Tally
 from vedette.sources.formats.names import alert, dhcp, dns, http, quic, tls
-from vedette.sources.formats.names.base import NameLog, texts
+from vedette.sources.formats.names.base import NameLog, numbered_events, texts
 
 _READERS = (dns.EveDns(), tls.EveTls(), quic.EveQuic(), http.EveHttp(), dhcp.EveDhcp(), alert.EveAlert())
 TYPES = [reader.TYPE for reader in _READERS]
@@ -27,7 +27,7 @@ _COMMON = {
 
 
 class EveNames(NameLog):
-    name = "Suricata names"
+    name, glance_rows = "Suricata names", Format.glance_rows
     SUPPLIES = (*(name for name in NAME_COLUMNS if name != "process"), LOOKUPS)
     FIELDS: ClassVar = _COMMON | {
         f"{reader.TYPE} {name}": field for reader in _READERS for name, field in reader.FIELDS.items()
@@ -41,7 +41,7 @@ class EveNames(NameLog):
         for reader in _READERS:
             own = rows.select(LINE, *_COMMON, **{name: f"{reader.TYPE} {name}" for name in reader.FIELDS})
             events = reader.events(own.filter(pl.col("event") == reader.TYPE), tally)
-            batches.append(as_events(reader.EVENTS, events).with_columns(events[LINE]))
+            batches.append(numbered_events(reader.EVENTS, events))
         return pl.concat(batches, how="diagonal").sort(LINE)
 
 
