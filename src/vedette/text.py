@@ -1,12 +1,16 @@
 """Text for people: formatted counts, sizes and durations, and escaping of untrusted text."""
 
+import datetime as dt
 import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from vedette.errors import UsageError
 
 # What a spreadsheet would take as the start of a formula. A cell that matches gets a leading apostrophe.
 FORMULA_START = r"^[=+\-@\t\r]"
 
+_T = TypeVar("_T")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -56,3 +60,14 @@ def parse_span(text: str) -> float:
     if not match:
         raise UsageError(f"{text!r} is not a length of time; write it as 90s, 15m, 12h or 7d")
     return float(match[1]) * _SECONDS[match[2] or "s"]
+
+
+def parse_time_of_day(text: str) -> dt.time:
+    if not (match := re.fullmatch(r"\s*([01]?\d|2[0-3]):([0-5]\d)(?::00)?\s*", text)):
+        raise UsageError(f"{text!r} is not a time of day; write it as 08:00 or 17:30")
+    return dt.time(int(match[1]), int(match[2]))
+
+
+def unless_off(parse: Callable[[str], _T]) -> Callable[[str], _T | None]:
+    """A parser that also takes "off", as None."""
+    return lambda text: None if text.strip().lower() == "off" else parse(text)

@@ -56,7 +56,8 @@ def two_values(option):
         return option.metavar.split("|")[:2]
     if kind.item_type is float:
         return ["0.25", "0.5"] if (option.min or 0) < 1 else ["3.0", "4.0"]
-    return {"DURATION": ["3d", "4d"], "SIZE": ["3GB", "4GB"]}.get(option.metavar, ["3", "4"])
+    values = {"DURATION": ["3d", "4d"], "SIZE": ["3GB", "4GB"], "HH:MM|off": ["07:30", "off"]}
+    return values.get(option.metavar, ["3", "4"])
 
 
 @pytest.mark.parametrize(("name", "option"), OPTIONS)
@@ -180,8 +181,10 @@ def test_receivers_are_urls_or_tables(notifying, config, caplog):
     inline = 'notify = [\n"a://1",\n{url = "b://2", min_severity = "High", format = "eve"},\n]'
     tables = '[[notify]]\nurl = "a://1"\n[[notify]]\nurl = "b://2"\nmin-severity = "high"\nformat = "eve"'
     for text in (inline, tables):
-        assert receiver_entries(notifying("--config", config(text))) == expected
-    assert receiver_entries(notifying("--config", config(tables), "--notify", "c://3")) == [ReceiverEntry("c://3")]
+        assert receiver_entries(notifying("--config", config(text)), "notify") == expected
+    assert receiver_entries(notifying("--config", config(tables), "--notify", "c://3"), "notify") == [
+        ReceiverEntry("c://3")
+    ]
     for text, line in ((inline, 3), (tables, 6)):
         with pytest.raises(UsageError, match=f"line {line}: unknown key 'fromat'; did you mean 'format'"):
             notifying("--config", config(text.replace("format", "fromat")))

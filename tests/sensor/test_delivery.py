@@ -15,7 +15,9 @@ from tests.traffic import connections
 from vedette.errors import UsageError, VedetteError
 from vedette.sensor import delivery
 from vedette.sensor.delivery import Delivery
-from vedette.sensor.receivers import AlertFile, Syslog, Webhook
+from vedette.sensor.receivers import AlertFile, Syslog
+from vedette.sensor.services import Webhook
+from vedette.store import outbox
 
 ALERTS = [alert(number) for number in range(3)]
 
@@ -102,7 +104,7 @@ def test_a_stuck_webhook_holds_up_nobody_and_loses_nothing(store, tmp_path):
 
 
 def test_the_queue_is_bounded(store, monkeypatch, caplog):
-    monkeypatch.setattr(delivery, "MAX_WAITING", 2)
+    monkeypatch.setattr(outbox, "MAX_WAITING", 2)
     with webhook(lambda: 503) as (url, _), delivering(store, Webhook("text", url)) as going:
         going.queue(ALERTS)
         assert going.waiting == 2 and "1 undelivered" in caplog.text
@@ -110,6 +112,7 @@ def test_the_queue_is_bounded(store, monkeypatch, caplog):
 
 def test_only_our_own_connections_to_a_receiver_are_left_out(store):
     with webhook(lambda: 200) as (url, _), delivering(store, receiver := Webhook("text", url)) as going:
+        going.queue(ALERTS[:1])
         port = until(lambda: receiver.routes)[0][2]
         sources, ports = ["127.0.0.1", "10.0.0.2", "127.0.0.1"], [port, port, 22]
         rows = connections([0, 1, 2], src_ip=sources, dst_ip="127.0.0.1", dst_port=ports)

@@ -17,6 +17,7 @@ from vedette.cli import (
     evaluate,
     flows,
     hunt,
+    notify,
     reproduce,
     rules,
     search,
@@ -25,6 +26,7 @@ from vedette.cli import (
     watch,
 )
 from vedette.cli.command import adopt
+from vedette.cli.process_title import hide_secrets
 from vedette.errors import UsageError, VedetteError
 from vedette.version import __version__
 
@@ -36,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (demo, hunt, flows, train, evaluate, compare, detect, watch, rules, search, serve, reproduce):
+for group in (demo, hunt, flows, train, evaluate, compare, detect, watch, notify, rules, search, serve, reproduce):
     app.add_typer(group.commands)
 adopt(app)
 
@@ -60,6 +62,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # importing makes a million objects and no garbage
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        hide_secrets()
         app(prog_name="vedette")
     except VedetteError as error:
         display.say(f"vedette: {error}")

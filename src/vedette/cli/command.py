@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Context, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from vedette.cli.config import ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
+from vedette.cli.config import RECEIVER_KEYS, ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
 from vedette.errors import UsageError
 
 _CONFIGURED_BY = {"state", "notify"}  # a command that has one of these options takes --config
@@ -26,9 +26,9 @@ def _config_option(
 ) -> None: ...
 
 
-def receiver_entries(ctx: Context) -> list[ReceiverEntry]:
-    """The receivers of `--notify`, or else those in the file, where each can have settings of its own."""
-    return ctx.meta.get(_RECEIVERS) or [ReceiverEntry(url) for url in ctx.params.get("notify") or ()]
+def receiver_entries(ctx: Context, key: str) -> list[ReceiverEntry]:
+    """The receivers of one of RECEIVER_KEYS, or else those in the file, where each can have settings of its own."""
+    return ctx.meta.get(f"{_RECEIVERS}.{key}") or [ReceiverEntry(url) for url in ctx.params.get(key) or ()]
 
 
 def configurable(ctx: Any) -> dict[str, Keys]:
@@ -109,8 +109,9 @@ class Command(TyperCommand):
             if keys[key].name not in given and keys[key].value_from_envvar(ctx) is None
         }
         values = {keys[key].name: setting.value for key, setting in self._from_file.items()}
-        if entries := values.get("notify"):
-            ctx.meta[_RECEIVERS], values["notify"] = entries, [entry.url for entry in entries]
+        for key in values.keys() & RECEIVER_KEYS:
+            entries = ctx.meta[f"{_RECEIVERS}.{key}"] = values[key]
+            values[key] = [entry.url for entry in entries]
         model, ctx.default_map = values.pop("model", None), values
         alone = sum(isinstance(p, TyperArgument) for p in self.params) == 1
         return [] if not model or (words and (alone or _is_model(Path(words[0]), model))) else [str(model)]

@@ -18,9 +18,8 @@ from typer import BadParameter, Context, Option, Typer
 from typer.core import TyperArgument, TyperOption
 from typer.main import get_command
 
-from vedette.cli.options import Format
 from vedette.errors import UsageError
-from vedette.text import parse_size, parse_span
+from vedette.text import parse_size, parse_span, parse_time_of_day, unless_off
 
 Parameter = TyperOption | TyperArgument
 Keys = dict[str, Parameter]
@@ -28,21 +27,29 @@ Keys = dict[str, Parameter]
 MAX_BYTES = 100_000
 SERVICES = ("watch", "serve")
 SECRET_KEYS = ("notify", "webhook")
+RECEIVER_KEYS = (*SECRET_KEYS, "syslog")
 _QUERIES, _NOT_FOR_QUERIES = ("incidents", "search"), ("format", "output", "port")  # there they mean something else
-_PARSERS: dict[str | None, Callable[[str], object]] = {"DURATION": parse_span, "SIZE": parse_size}  # by metavar
+_PARSERS: dict[str | None, Callable[[str], object]] = {  # by metavar
+    "DURATION": parse_span,
+    "SIZE": parse_size,
+    "DURATION|off": unless_off(parse_span),
+    "HH:MM|off": unless_off(parse_time_of_day),
+}
 
 
 @dataclass(frozen=True)
 class ReceiverEntry:
-    """One entry of `notify`. What it leaves out is None. Each field is a key of its table in the file."""
+    """One entry of RECEIVER_KEYS. What it leaves out is None. Each field is a key of its table in the file."""
 
     url: Annotated[str, Option()]
-    min_severity: Annotated[str | None, Option(metavar="high|medium|low")] = None
-    format: Annotated[Format | None, Option(case_sensitive=False)] = None
+    min_severity: Annotated[str | None, Option(metavar="high|medium|low|none")] = None
+    format: Annotated[str | None, Option(metavar="message|short|text|eve|ecs|csv")] = None
+    notices: Annotated[str | None, Option(metavar="rise,silence,digest")] = None
+    name: Annotated[str | None, Option()] = None
 
 
 class Setting(NamedTuple):
-    value: Any  # as the command takes it; for `notify`, a list of `ReceiverEntry`
+    value: Any  # as the command takes it; for RECEIVER_KEYS, a list of `ReceiverEntry`
     where: tuple[str | int, ...]  # the keys and list indexes that lead to it in the file
 
 
@@ -128,15 +135,17 @@ class ConfigFile:
             items = [(item, (*where, at)) for at, item in enumerate(value)]
         else:
             raise self._error(where, f"{key} takes one value, not a list")
-        if key == "notify":
-            return [self._receiver(*item) for item in items]
+        if key in RECEIVER_KEYS:
+            return [self._receiver(key, *item) for item in items]
         values = [self._scalar(key, parameter, *item) for item in items]
         return values if parameter.multiple else values[0]
 
-    def _receiver(self, entry: Any, where: tuple[str | int, ...]) -> ReceiverEntry:
+    def _receiver(self, option: str, entry: Any, where: tuple[str | int, ...]) -> ReceiverEntry:
         keys = keys_of(declared(ReceiverEntry))
         if not isinstance(entry, dict):
-            return ReceiverEntry(self._scalar("notify", keys["url"], entry, where))
+            return ReceiverEntry(self._scalar(option, keys["url"], entry, where))
+        if isinstance(kinds := entry.get("notices"), list):
+            entry = entry | {"notices": ",".join(map(str, kinds)) or "none"}
         if "url" not in (settings := self._table(entry, keys, where)):
             raise self._error(where, "this receiver has no url")
         return ReceiverEntry(**{keys[key].name: setting.value for key, setting in settings.items()})
@@ -152,7 +161,7 @@ class ConfigFile:
             if parameter.type_descriptor.is_path:
                 return self.path.absolute().parent / Path(text).expanduser()
             if "|" in (parameter.metavar or ""):
-                text = _chosen(text, parameter.metavar or "")
+                text = chosen(text, parameter.metavar or "")
             _PARSERS.get(parameter.metavar, str)(text)
             checked = parameter.process_value(self._ctx, [text] if parameter.multiple else text)
         except (BadParameter, UsageError, RuntimeError) as error:  # the last is from an unknown ~user
@@ -175,7 +184,7 @@ def _read(path: Path) -> tuple[str, int]:
         raise UsageError(f"{path}, line {line}: not UTF-8 text, which TOML must be") from None
 
 
-def _chosen(text: str, metavar: str) -> str:
+def chosen(text: str, metavar: str) -> str:
     """One of the words in a metavar such as `high|medium|low`. One like `local|ADDRESS` takes anything."""
     if not metavar.islower():
         return text

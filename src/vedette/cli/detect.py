@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option, Typer
 
 from vedette.cli import display
+from vedette.cli.notify import Alerting, sends_alerts
 from vedette.cli.options import (
     AlertFormat,
     Allow,
@@ -41,9 +42,11 @@ commands = Typer()
 
 @commands.command(epilog="Example: vedette detect office.vedette tuesday.pcap")
 @reads_input
+@sends_alerts
 def detect(
     model: Model,
     source: "Input",
+    alerting: Alerting,
     alert_format: AlertFormat = Format.text,
     each: Annotated[bool, Option("--each", help="Print every flagged connection, not one line per incident.")] = False,
     output: Output = None,
@@ -73,6 +76,8 @@ def detect(
         raise UsageError("--cluster is for going through old logs once, and cannot be given with --state")
     if (limits := history_limits(history_age, history_size)) and not state:
         raise UsageError("--history-age and --history-size go with --state, where the history is kept")
+    if alerting.is_typed and not (state and alerting.entries):
+        raise UsageError("notifications need a receiver and --state, which remembers what has been sent")
     display.protect(output, model, allow, *(threats or ()), *(geoip or ()), *source.paths)
     if learn:
         from vedette.sensor.warm_up import ensure_model
@@ -84,14 +89,17 @@ def detect(
     detector, allowed = Detector.load(model), AllowList.load(allow) if allow else None
     detector = detector.with_budget(incidents_per_day).with_threats(*threats or ())
     form, owners, incidents, rows = FORMATS[alert_format], Owners(geoip or ()), 0, 0
-    ids = each or alert_format in ("eve", "ecs")
+    ids = each or alert_format in ("eve", "ecs") or bool(alerting.entries)
     with ExitStack() as stack:
         if state:
             from vedette.sensor.feedback import settling
             from vedette.sensor.incremental import resumed
+            from vedette.sensor.run_delivery import RunDelivery
 
+            receivers, schedule = alerting.receivers(alert_format, owners), alerting.schedule()
             stack.enter_context(settling(state, model, allow))
             run = stack.enter_context(resumed(state, detector, source, allowed, keep, limits, model if learn else None))
+            run.delivery = RunDelivery(run.store, receivers, schedule) if receivers else None
             source, pipeline, steps = run.source, run.pipeline, run.steps(ids=ids)
         else:
             stack.enter_context(on_cluster(cluster, source))

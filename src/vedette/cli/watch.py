@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from vedette.cli import display
+from vedette.cli.notify import Alerting, sends_alerts
 from vedette.cli.options import (
     AlertFormat,
     Allow,
@@ -44,8 +45,10 @@ commands = Typer()
 
 
 @commands.command(epilog="Example: vedette watch office.vedette --follow /opt/zeek/logs/current/conn.log")
+@sends_alerts
 def watch(
     model: Model,
+    alerting: Alerting,
     interface: Annotated[str | None, Option("--interface", "-i", metavar="NAME", help="Capture packets here.")] = None,
     follow: Annotated[Path | None, Option(metavar="PATH", help="Follow a log, or a folder of logs.")] = None,
     netflow: Annotated[str | None, Option(metavar="HOST:PORT", help="Collect NetFlow and IPFIX here.")] = None,
@@ -63,12 +66,6 @@ def watch(
     geoip: GeoIp = None,
     alert_format: AlertFormat = Format.text,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Append alerts here.")] = None,
-    syslog: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Also send alerts to /dev/log, HOST:PORT or tcp://HOST:PORT.")
-    ] = None,
-    webhook: Annotated[
-        str | None, Option(metavar="URL", envvar="VEDETTE_WEBHOOK", help="Also POST each alert here.")
-    ] = None,
     metrics: Annotated[
         int | None, Option(metavar="PORT", min=0, max=65535, help="Serve Prometheus metrics on 127.0.0.1.")
     ] = None,
@@ -91,11 +88,7 @@ def watch(
 
     display.protect(output, model, allow, follow, *(threats or ()), *(geoip or ()))
     owners = Owners(geoip or ())
-    others: list[receivers.Receiver] = []
-    if syslog:
-        others.append(receivers.Syslog(alert_format, syslog))
-    if webhook:
-        others.append(receivers.Webhook(alert_format, webhook))
+    others, schedule = alerting.receivers(alert_format, owners), alerting.schedule()
     with Store(state or default_state()) as store, ExitStack() as stack:
         feed = (
             _follower(follow, timezone, columns) if follow else _feed(interface, capture_filter, netflow, store.folder)
@@ -115,11 +108,10 @@ def watch(
         )
         stack.enter_context(store.claimed())
         main = receivers.output(alert_format, output)
-        for receiver in (main, *others):
-            receiver.owners = owners
+        main.owners, main.wanted = owners, alerting.wanted_in_output
         if metrics is not None:
             display.say(f"Metrics are at {stack.enter_context(serving(metrics, lambda: sensor.health))}")
-        sensor.run([main, *others])
+        sensor.run([main, *others], schedule)
 
 
 @commands.command(epilog="Example: vedette record --interface eth0 --for 24h -o baseline.parquet")

@@ -1,21 +1,33 @@
 """Alerts wait in the store until every receiver has them. Each receiver has a thread, so none holds up the rest."""
 
-import json
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import polars as pl
 
+from vedette.alerts.alert import Notice, incident_in
 from vedette.errors import VedetteError
-from vedette.incidents.incident import Incident
-from vedette.sensor.receivers import Receiver, Stream
-from vedette.store.store import Store, pack, unpack
+from vedette.incidents.incident import HIGH, SEVERITIES, Incident
+from vedette.sensor.receivers import DeliveryError, Receiver, RejectedError, Stream
+from vedette.sensor.services import MAX_RETRY_AFTER_SECONDS
+from vedette.store.outbox import Identity, Outbox, Queue, Queued
+from vedette.store.receiver_status import ReceiverStatus
+from vedette.store.store import Store
+from vedette.text import counted
 
-MAX_WAITING = 100_000  # alerts
 SHUTDOWN_SECONDS = 3.0  # for the receivers, when the sensor stops
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 60.0
+_POLL_SECONDS = 2.0  # between looks for alerts that another process has asked to send again
+_FAILURES_TO_SUSPECT = 5  # answers in a row, after which the alert itself may be the cause
+_FLUSH_ATTEMPTS, _MAX_FLUSH_WAIT_SECONDS = 3, 15.0  # of a run that must end
+
+# A person gets so many messages in an hour at once. Later ones are summaries, at gaps that double.
+BURST, _BURST_SECONDS = 10, 3600.0
+_FIRST_GAP_SECONDS, _MAX_GAP_SECONDS, _MAX_HIGH_GAP_SECONDS = 15.0, 600.0, 120.0
 
 _log = logging.getLogger("vedette")
 
@@ -23,38 +35,33 @@ _log = logging.getLogger("vedette")
 class Delivery:
     """`stop` is set if nobody reads standard output any more, or if the store fails; `failure` then says how."""
 
-    def __init__(self, store: Store, receivers: list[Receiver], stop: threading.Event) -> None:
-        self.store, self.receivers, self._stop = store, receivers, stop
-        self.failure: VedetteError | None = None
-        known, newest = json.loads(store.get_value("delivered") or "{}"), self._newest()
-        self._sent: dict[str, int] = {receiver.kind: known.get(receiver.kind, newest) for receiver in receivers}
-        for kind in known.keys() - self._sent.keys():
-            if newest > known[kind]:
-                _log.warning("The alerts that were waiting for the %s are dropped, as there is none now.", kind)
-        self._record()
-        self._closing = threading.Event()
-        self._wakers = [threading.Event() for _ in receivers]
-        self._threads = [
-            threading.Thread(target=self._serve, args=pair, daemon=True)
-            for pair in zip(receivers, self._wakers, strict=True)
-        ]
-        for thread in self._threads:
-            thread.start()
+    def __init__(self, store: Store, receivers: Sequence[Receiver], stop: threading.Event) -> None:
+        self.outbox, self.receivers = Outbox(store), receivers
+        queues = self.outbox.register([Identity(one.kind, one.fingerprint, one.name) for one in receivers])
+        self._workers = [_Worker(*pair, stop) for pair in zip(receivers, queues, strict=True)]
+        for worker in self._workers:
+            worker.start()
+
+    @property
+    def failure(self) -> VedetteError | None:
+        return next((worker.failure for worker in self._workers if worker.failure), None)
 
     @property
     def waiting(self) -> int:
-        return self.store.number("SELECT count(*) FROM alerts")
+        return self.outbox.size
+
+    def statuses(self) -> list[ReceiverStatus]:
+        return [worker.status() for worker in self._workers]
 
     def queue(self, incidents: list[Incident]) -> None:
-        """Call this in the transaction that stores the incidents."""
-        if not incidents:
-            return
-        with self.store.writing() as sql:
-            sql.executemany("INSERT INTO alerts (body) VALUES (?)", [[pack(incident)] for incident in incidents])
-            if shed := sql.execute("DELETE FROM alerts WHERE n <= ?", [self._newest() - MAX_WAITING]).rowcount:
-                _log.warning("%d undelivered alerts were dropped: at most %d wait.", shed, MAX_WAITING)
-        for waker in self._wakers:
-            waker.set()
+        """Call this in every transaction that stores incidents, with the new ones."""
+        if self.outbox.add_incidents(incidents):
+            self._wake()
+
+    def announce(self, notice: Notice) -> None:
+        if any(notice.kind in receiver.wanted.notices for receiver in self.receivers):
+            self.outbox.add_notice(notice)
+            self._wake()
 
     def without_own(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Without the connections that carry alerts, since an alert about those would cause the next."""
@@ -63,58 +70,175 @@ class Delivery:
                 rows = rows.remove(src_ip=source, dst_ip=target, dst_port=port)
         return rows
 
+    def flush(self) -> None:
+        """Close, once each receiver has had all that waits, or has failed a few times."""
+        self._end(_FLUSH_ATTEMPTS)
+        for worker in self._workers:
+            worker.join()
+
     def close(self) -> None:
-        self._closing.set()
+        self._end(1)
         deadline = time.monotonic() + SHUTDOWN_SECONDS
-        for waker in self._wakers:
-            waker.set()
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        for worker in self._workers:
+            worker.join(max(deadline - time.monotonic(), 0))
+            worker.abandon()
 
-    def _serve(self, receiver: Receiver, waker: threading.Event) -> None:
+    def _end(self, attempts: int) -> None:
+        for worker in self._workers:
+            worker.attempts_left = attempts
+        self._wake()
+
+    def _wake(self) -> None:
+        for worker in self._workers:
+            worker.waker.set()
+
+
+class _Worker(threading.Thread):
+    def __init__(self, receiver: Receiver, queue: Queue, stop: threading.Event) -> None:
+        super().__init__(daemon=True)
+        self._receiver, self._queue, self._progress, self._stop_sensor = receiver, queue, queue.progress, stop
+        self.waker = threading.Event()
+        self.failure: VedetteError | None = None
+        self.attempts_left: int | None = None  # once it is to end
+        self._abandoned = self._warned = False
+        queue.wanted = receiver.wanted
+        receiver.routes.extend((str(source), str(target), int(port)) for source, target, port in self._progress.routes)
+        # Waits go by the monotonic clock. Stored times are the wall clock's, which may have been stepped since.
+        now, wall = time.monotonic(), time.time()
+        self._not_before = self._retry_at = now + min(self._progress.not_before - wall, MAX_RETRY_AFTER_SECONDS)
+        self._sent = [now - (wall - sent) for sent in self._progress.sent if sent <= wall]
+
+    def status(self) -> ReceiverStatus:
+        waiting, progress = self._queue.waiting, self._progress
+        return ReceiverStatus(
+            self._receiver.name,
+            SEVERITIES.get(self._queue.wanted.min_severity, "none"),
+            waiting,
+            *self._queue.rejected(),
+            progress.error if waiting else None,
+            max(progress.sent, default=None),
+        )
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._receiver.interrupt()
+
+    def run(self) -> None:
         with suppress(OSError):
-            receiver.locate()
-        retry = 0.0
-        while True:
-            last = self._closing.is_set()
-            waker.clear()
+            self._receiver.locate()
+        try:
+            while self._turn():
+                pass
+        except VedetteError as error:
+            self.failure = error
+            self._stop_sensor.set()
+        except BrokenPipeError:
+            self._stop_sensor.set()
+        finally:
+            self._receiver.rest()
+
+    def _turn(self) -> bool:
+        """Send what is due, and wait. False when it is time to end."""
+        self.waker.clear()
+        attempts = self.attempts_left
+        wait = (self._not_before if attempts == 1 else self._retry_at) - time.monotonic()
+        if wait <= 0:
+            wait = self._send_all(hold=attempts is None)
+            self._receiver.rest()
+            if attempts is not None:
+                self.attempts_left = attempts - 1
+                if attempts == 1 or not wait:
+                    return False
+        if attempts is not None and wait > _MAX_FLUSH_WAIT_SECONDS:
+            return False
+        self.waker.wait(min(wait or _POLL_SECONDS, _POLL_SECONDS))
+        return not self._abandoned
+
+    def _send_all(self, *, hold: bool) -> float:
+        """Gives the seconds until there is more to do, or 0 if nothing waits."""
+        while not self._abandoned and (batch := self._queue.pending(self._receiver.batch_size)):
+            if self._receiver.summarises:
+                if hold and (held := self._held(batch)) > 0:
+                    return held
+                batch = self._one_message(batch)
             try:
-                self._send_all(receiver)
-            except VedetteError as error:
-                self.failure = error
-                self._stop.set()
-                return
+                self._deliver(batch)
             except OSError as error:
+                receiver = self._receiver
                 if isinstance(error, BrokenPipeError) and isinstance(receiver, Stream) and not receiver.path:
-                    self._stop.set()
-                    return
-                if not retry:
-                    cause = error.strerror or error
-                    _log.warning("Cannot deliver to %s: %s. Alerts wait in the store.", receiver.name, cause)
-                retry = min(max(2 * retry, _FIRST_RETRY_SECONDS), _MAX_RETRY_SECONDS)
-            else:
-                if retry:
-                    _log.info("Delivering to %s again.", receiver.name)
-                retry = 0
-            if last:
-                return
-            if retry:
-                self._closing.wait(retry)
-            else:
-                waker.wait()
+                    raise
+                return 0 if self._abandoned else self._failed(error)
+        return 0
 
-    def _send_all(self, receiver: Receiver) -> None:
-        sql = "SELECT n, body FROM alerts WHERE n > ? ORDER BY n LIMIT ?"
-        while alerts := self.store.query(sql, self._sent[receiver.kind], receiver.batch_size):
-            receiver.locate()
-            receiver.send([unpack(body) for _, body in alerts])
-            self._sent[receiver.kind] = alerts[-1][0]
-            self._record()
+    def _recent(self) -> int:
+        self._sent = [sent for sent in self._sent if sent > time.monotonic() - _BURST_SECONDS]
+        return len(self._sent)
 
-    def _record(self) -> None:
-        with self.store.writing() as sql:
-            self.store.set_value("delivered", json.dumps(self._sent))
-            sql.execute("DELETE FROM alerts WHERE n <= ?", [min(self._sent.values())])
+    def _held(self, batch: list[Queued]) -> float:
+        """For how many more seconds alerts should gather into a summary."""
+        incidents = [incident_in(queued.alert) for queued in batch if not isinstance(queued.alert, Notice)]
+        if (excess := self._recent() - BURST) < 0 or len(incidents) < len(batch) or batch[0].again:
+            return 0
+        longest = _MAX_HIGH_GAP_SECONDS if any(one.severity == HIGH for one in incidents) else _MAX_GAP_SECONDS
+        return self._sent[-1] + min(_FIRST_GAP_SECONDS * 2 ** min(excess, 20), longest) - time.monotonic()
 
-    def _newest(self) -> int:
-        return self.store.number("SELECT seq FROM sqlite_sequence WHERE name = 'alerts'")
+    def _one_message(self, batch: list[Queued]) -> list[Queued]:
+        incidents = list(takewhile(lambda queued: not isinstance(queued.alert, Notice), batch))
+        return incidents if incidents and len(incidents) > BURST - self._recent() else batch[:1]
+
+    def _deliver(self, batch: list[Queued]) -> None:
+        rejection = None
+        try:
+            self._send(batch)
+        except RejectedError as error:
+            rejection = str(error)
+        except DeliveryError as error:
+            if not (error.answered and self._progress.failures >= _FAILURES_TO_SUSPECT and self._takes_another(batch)):
+                raise
+            try:  # or else it has only just recovered
+                self._send(batch)
+            except DeliveryError as again:
+                if not (again.answered or isinstance(again, RejectedError)):
+                    raise
+                rejection = str(again)
+        if rejection:
+            what, name = counted(len(batch), "alert"), self._receiver.name
+            _log.warning("Set aside %s rejected by %s: %s. See `vedette notify`.", what, name, rejection)
+        elif self._warned:
+            _log.info("Delivering to %s again.", self._receiver.name)
+        self._progress.failures, self._progress.error, self._warned = 0, None, False
+        self._queue.done(batch, rejection)
+
+    def _takes_another(self, batch: list[Queued]) -> bool:
+        """A firewall's 403 or a server's 500 may be for one alert's text. A wrong token fails every alert."""
+        if not (other := self._queue.last(besides=batch)):
+            return False
+        try:
+            self._send([other])
+        except RejectedError:  # so it got past whatever stops the first
+            return True
+        self._progress.ahead.append(other.n)
+        self._queue.save()
+        return True
+
+    def _send(self, batch: list[Queued]) -> None:
+        try:
+            self._receiver.locate()
+            self._receiver.send([queued.alert for queued in batch])
+        finally:
+            self._progress.routes = [list(route) for route in self._receiver.routes]
+        self._sent.append(time.monotonic())
+        kept = self._recent() if self._receiver.summarises else 1
+        self._sent, self._progress.sent = self._sent[-kept:], [*self._progress.sent, time.time()][-kept:]
+
+    def _failed(self, error: OSError) -> float:
+        progress, now = self._progress, time.monotonic()
+        asked = error.retry_after if isinstance(error, DeliveryError) else 0
+        wait = max(min(_FIRST_RETRY_SECONDS * 2 ** min(progress.failures, 20), _MAX_RETRY_SECONDS), asked)
+        progress.failures, progress.error = progress.failures + 1, error.strerror or str(error)
+        progress.not_before, self._not_before, self._retry_at = asked and time.time() + asked, now + asked, now + wait
+        if not self._warned:
+            _log.warning("Cannot deliver to %s: %s. Alerts wait in the store.", self._receiver.name, progress.error)
+        self._warned = True
+        self._queue.save()
+        return wait

@@ -26,6 +26,7 @@ from vedette.model.data import TrafficModel
 from vedette.sensor.dedup import Deduplicator
 from vedette.sensor.journal import MAX_DELAY, MAX_LATE_ROWS, Journal, rows_before
 from vedette.sensor.position import load_position, pack_position
+from vedette.sensor.run_delivery import RunDelivery
 from vedette.sensor.upkeep import Upkeep
 from vedette.sources.reading import Input, NoRows, PartlyRead
 from vedette.sources.streams import File
@@ -90,6 +91,7 @@ class Run:
         self._began = self._journal.clock.time
         self._reported: set[str] = set()
         self._upkeep: Upkeep | None = None
+        self.delivery: RunDelivery | None = None
 
     def learn(self, path: Path) -> None:
         def reload() -> None:
@@ -135,9 +137,9 @@ class Run:
         self.history.flush()
         with self.store.writing():
             self.store.close_incidents()
-            self._older.save()
+            new = self._older.save()
             self._older.save_counts()
-            self._journal.save()
+            new += self._journal.save()
             self._journal.checkpoint()
             self._older.look_back()
             if self._upkeep:
@@ -153,9 +155,13 @@ class Run:
                 self.store.set_value(_NAMES, pack_position({"name": "files"}, names))
             self.store.set_value("files read", json.dumps(list(self._read_before)[-MAX_FILES:]))
             self.store.report(self._health())
+            if self.delivery:
+                self.delivery.queue(new, had_traffic=self.pipeline.rows > 0 or self._older_clock is not None)
         self.history.tidy()
         if self._upkeep:
             self._upkeep.release()
+        if self.delivery:
+            self.delivery.flush()
         if self._failure:
             raise self._failure
 

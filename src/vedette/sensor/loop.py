@@ -29,6 +29,7 @@ from vedette.sensor.delivery import Delivery
 from vedette.sensor.feed import Batch, Feed
 from vedette.sensor.feedback import Rulebook
 from vedette.sensor.journal import MAX_LATE_ROWS, Journal, rows_before
+from vedette.sensor.notices import DEFAULT_SCHEDULE, Notices, Schedule
 from vedette.sensor.receivers import Receiver
 from vedette.sensor.upkeep import Upkeep
 from vedette.sensor.warm_up import ensure_model
@@ -111,7 +112,7 @@ class Sensor:
         self.upkeep: Upkeep | None = None
         self._logged: dict[str, tuple[float, int]] = {}
 
-    def run(self, receivers: list[Receiver]) -> None:
+    def run(self, receivers: list[Receiver], schedule: Schedule = DEFAULT_SCHEDULE) -> None:
         self._settle()
         self.journal.resume()
         earlier = {each.name: each.last_event for each in health.sources} if (health := self.store.health()) else {}
@@ -121,6 +122,7 @@ class Sensor:
             self.upkeep = Upkeep(self._watched[0].path, self.journal, self._reload_model, background=True)
             _log.info("Learning: %s.", self.upkeep.status)
         self.delivery = Delivery(self.store, receivers, self.stop)
+        self._notices = Notices(self.store, self.delivery, schedule)
         try:
             with self.store.writing():
                 self.store.close_incidents()
@@ -270,7 +272,9 @@ class Sensor:
             undelivered=self.delivery.waiting,
             learning=self.upkeep.status if self.upkeep else None,
             sources=[self._activity.status()],
+            receivers=self.delivery.statuses(),
         )
+        self._notices.check(self.health)
         self.store.report(self.health)
         self.journal.pipeline.warn_if_unlike()
         self._log_counts()

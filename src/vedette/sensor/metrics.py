@@ -1,7 +1,7 @@
 """The sensor's health for Prometheus, on loopback."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from socketserver import ThreadingTCPServer
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from prometheus_client import CollectorRegistry, Metric, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from vedette.errors import VedetteError
+from vedette.store.receiver_status import ReceiverStatus
+from vedette.store.source_status import SourceStatus
 from vedette.store.store import Health
 from vedette.text import printable
 
@@ -31,6 +33,12 @@ _SOURCE_METRICS = {
     "read": ("recent_rows", "Connections and name events read in the last hour."),
     "skipped": ("recent_skipped_rows", "Rows skipped as unreadable in the last hour."),
 }
+_RECEIVER_METRICS = {
+    "waiting": ("waiting_alerts", "Alerts that the receiver has yet to take."),
+    "rejected": ("rejected_alerts", "Alerts that the receiver rejected, which are set aside."),
+    "error": ("failing", "1 if the receiver takes no alerts."),
+    "last_sent": ("last_sent_timestamp_seconds", "When the receiver last took a message."),
+}
 
 
 class _Collector(NamedTuple):
@@ -42,12 +50,19 @@ class _Collector(NamedTuple):
             if (value := getattr(health, field)) is not None:
                 family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 yield family(f"vedette_{name}", meaning, value)
-        for field, (name, meaning) in _SOURCE_METRICS.items():
-            gauge = GaugeMetricFamily(f"vedette_source_{name}", meaning, labels=["source"])
-            for source in health.sources:
-                value = getattr(source, field) or 0
-                gauge.add_metric([printable(source.name)], 1 if isinstance(value, str) else value)
-            yield gauge
+        yield from _labelled("source", _SOURCE_METRICS, health.sources)
+        yield from _labelled("receiver", _RECEIVER_METRICS, health.receivers)
+
+
+def _labelled(
+    label: str, metrics: dict[str, tuple[str, str]], statuses: Sequence[SourceStatus | ReceiverStatus]
+) -> Iterator[Metric]:
+    for field, (name, meaning) in metrics.items():
+        gauge = GaugeMetricFamily(f"vedette_{label}_{name}", meaning, labels=[label])
+        for status in statuses:
+            value = getattr(status, field) or 0
+            gauge.add_metric([printable(status.name)], 1 if isinstance(value, str) else value)
+        yield gauge
 
 
 class _Server(ThreadingTCPServer):

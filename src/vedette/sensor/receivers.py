@@ -1,52 +1,79 @@
 """Where alerts go. `send` returns once the receiver has them, and raises OSError if it may not."""
 
-import base64
-import http.client
-import json
 import os
 import socket
 import sys
 from collections import deque
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
+from vedette.alerts.alert import Alert, Notice, Rise, incident_in
 from vedette.alerts.formats import FORMATS
+from vedette.alerts.messages import alert_line
 from vedette.errors import UsageError, VedetteError
 from vedette.files import private_opener
 from vedette.incidents.enrichment import enriched
-from vedette.incidents.incident import Incident
 from vedette.names.owners import Owners
-from vedette.version import __version__
+from vedette.sensor.redaction import fingerprint
+from vedette.store.outbox import Wanted
 
 TIMEOUT_SECONDS = 10.0
 
 _DAEMON = 3  # the syslog facility
 _LEVELS = {1: 3, 2: 4, 3: 5}  # error, warning and notice (RFC 5424, 6.2.1)
+_NOTICE_LEVELS = {True: 4, False: 6}  # warning and informational
 _MAX_DATAGRAM_BYTES = 60_000
 _REFUSAL_SECONDS = 0.05  # long enough for a nearby host to say that nothing listens
 
 
+class DeliveryError(OSError):
+    """Worth trying again, not before `retry_after` seconds. `answered`: it is up, and this alert may be the cause."""
+
+    def __init__(self, reason: str, retry_after: float = 0, *, answered: bool = False) -> None:
+        super().__init__(reason)
+        self.retry_after, self.answered = retry_after, answered
+
+
+class RejectedError(DeliveryError):
+    """The receiver will not take this alert, though it may take others."""
+
+
 class Receiver:
-    kind: str  # the store remembers how far each kind has got, so a corrected address still gets what was waiting
-    name: str
+    kind: str  # the option that gives it, or "output"
+    name: str  # for people; never a secret
     batch_size = 1
+    summarises = False  # whether several alerts make one message
+    taken = "delivered"  # what is known once `send` has returned
+    wanted = Wanted()
     owners: Owners | None = None
 
-    def __init__(self, form: str) -> None:
-        self.form = form
+    def __init__(self, form: str, address: str = "") -> None:
+        self.form, self.fingerprint = form, fingerprint(address)
         self.routes = deque[tuple[str, str, int]](maxlen=64)  # our address, its address and its port
 
-    def send(self, incidents: list[Incident]) -> None:
+    def send(self, alerts: list[Alert]) -> None:
         raise NotImplementedError
 
     def locate(self) -> None:
         """Find out which connections on the network are ours to it."""
 
-    def _line(self, incident: Incident) -> str:
-        return FORMATS[self.form].incident(*enriched([incident], self.owners))
+    def rest(self) -> None:
+        """Free what sending needs, as there is nothing to send for now."""
+
+    def interrupt(self) -> None:
+        """From another thread, end a `send` that is under way."""
+
+    def _line(self, alert: Alert) -> str:
+        return alert_line(self._enriched(alert), self.form)
+
+    def _enriched(self, alert: Alert) -> Alert:
+        if isinstance(alert, Notice):
+            return alert
+        (incident,) = enriched([incident_in(alert)], self.owners)
+        return Rise(incident, alert.before) if isinstance(alert, Rise) else incident
 
     def _trace(self, host: str, port: int) -> None:
         for family, kind, _, _, address in socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM):
@@ -65,7 +92,7 @@ class Stream(Receiver):
         super().__init__(form)
         self.path, self.name, self._header_written = path, str(path or "standard output"), False
 
-    def send(self, incidents: list[Incident]) -> None:
+    def send(self, incidents: list[Alert]) -> None:
         lines = ["" if self._header_written else FORMATS[self.form].header, *map(self._line, incidents)]
         # Not through sys.stdout, whose lock a thread stuck on a full pipe would hold as the program exits.
         with self.path.open("ab") if self.path else os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as stream:
@@ -86,7 +113,7 @@ class AlertFile(Receiver):
         except OSError as error:
             raise VedetteError(f"{path}: cannot be written: {error.strerror}") from error
 
-    def send(self, incidents: list[Incident]) -> None:
+    def send(self, incidents: list[Alert]) -> None:
         complete, self._last_write_complete = self._last_write_complete, False
         lines = {incident.id.encode(): self._line(incident).encode() + b"\n" for incident in incidents}
         text, header = b"".join(lines.values()), FORMATS[self.form].header.encode()
@@ -112,9 +139,10 @@ class Syslog(Receiver):
     """A local socket, given by its path; or RFC 5424 to HOST:PORT, udp://HOST:PORT or tcp://HOST:PORT."""
 
     kind, batch_size = "syslog", 20
+    taken = "sent, though syslog confirms nothing"
 
     def __init__(self, form: str, address: str) -> None:
-        super().__init__(form)
+        super().__init__(form, address)
         self.name, self._path = f"syslog at {address}", address if address.startswith(("/", ".")) else None
         self._stream = address.startswith("tcp://")
         if not self._path:
@@ -124,7 +152,7 @@ class Syslog(Receiver):
         if not self._path:
             self._trace(*self._peer)
 
-    def send(self, incidents: list[Incident]) -> None:
+    def send(self, incidents: list[Alert]) -> None:
         with self._connect() as link:
             link.settimeout(TIMEOUT_SECONDS)
             for message in map(self._message, incidents):
@@ -146,50 +174,11 @@ class Syslog(Receiver):
             raise OSError(code, os.strerror(code))
         return link
 
-    def _message(self, incident: Incident) -> bytes:
+    def _message(self, alert: Alert) -> bytes:
+        level = _NOTICE_LEVELS[alert.warning] if isinstance(alert, Notice) else _LEVELS[incident_in(alert).severity]
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         head = f"vedette[{os.getpid()}]:" if self._path else f"1 {now} {socket.gethostname()} vedette {os.getpid()} - -"
-        return f"<{8 * _DAEMON + _LEVELS[incident.severity]}>{head} {self._line(incident)}".encode()
-
-
-class Webhook(Receiver):
-    """One POST per alert: the event itself in a JSON format, and otherwise `{"text": line}`, as chat services take."""
-
-    kind = "webhook"
-
-    def __init__(self, form: str, url: str) -> None:
-        super().__init__(form)
-        try:
-            parts = urlsplit(url)
-            if not (url.isascii() and url.isprintable() and " " not in url):
-                raise ValueError(url)
-            self._peer = host_and_port(parts.netloc.rpartition("@")[2], "", 443 if parts.scheme == "https" else 80)
-            self._connection = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
-        except (ValueError, KeyError):
-            raise UsageError("--webhook takes an address that starts with http:// or https://") from None
-        self.name = f"the webhook at {parts.hostname}"  # the rest of the address is often a secret
-        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        self._headers = {"Content-Type": "application/json", "User-Agent": f"vedette/{__version__}"}
-        if parts.username:
-            login = unquote(f"{parts.username}:{parts.password or ''}")
-            self._headers["Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
-
-    def locate(self) -> None:
-        self._trace(*self._peer)
-
-    def send(self, incidents: list[Incident]) -> None:
-        (incident,) = incidents
-        body = self._line(incident)
-        if self.form not in ("eve", "ecs"):
-            body = json.dumps({"text": body.replace("&", "&amp;").replace("<", "&lt;")})  # "<" starts chat markup
-        try:
-            with closing(self._connection(*self._peer, timeout=TIMEOUT_SECONDS)) as link:
-                link.request("POST", self._target, body.encode(), self._headers | {"Idempotency-Key": incident.id})
-                status = link.getresponse().status
-        except http.client.HTTPException as error:
-            raise OSError("it gave no HTTP answer") from error
-        if not 200 <= status < 300:
-            raise OSError(f"it answered with status {status}")
+        return f"<{8 * _DAEMON + level}>{head} {self._line(alert)}".encode()
 
 
 def output(form: str, path: Path | None) -> Receiver:

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import sqlite3
+import zlib
 
 # Only a sensor upgrades a store. All else that reads or marks incidents must work on every version so far.
 VERSION = 2
@@ -38,6 +39,23 @@ CREATE TABLE near_misses (
     address TEXT NOT NULL, behaviour TEXT NOT NULL, destination TEXT NOT NULL, device TEXT, score REAL NOT NULL,
     time REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (address, behaviour, destination))
 """
+# `announced` is the highest severity that receivers were told of. An alert's `kind` is "incident" or one of NOTICES.
+_DELIVERY = """
+ALTER TABLE incidents ADD COLUMN announced INTEGER;
+CREATE INDEX risen ON incidents (n) WHERE severity < announced;
+ALTER TABLE alerts ADD COLUMN kind TEXT NOT NULL DEFAULT 'incident';
+ALTER TABLE alerts ADD COLUMN severity INTEGER;
+ALTER TABLE alerts ADD COLUMN before INTEGER;
+CREATE INDEX by_number ON alerts (n, kind, severity, before);
+CREATE TABLE receivers (
+    id INTEGER PRIMARY KEY, kind TEXT NOT NULL, fingerprint TEXT, name TEXT, position INTEGER NOT NULL,
+    progress TEXT NOT NULL DEFAULT '{}');
+CREATE TABLE rejected (
+    receiver INTEGER NOT NULL REFERENCES receivers ON DELETE CASCADE, n INTEGER NOT NULL, time REAL NOT NULL,
+    reason TEXT NOT NULL, again INTEGER NOT NULL DEFAULT 0, kind TEXT NOT NULL, severity INTEGER, before INTEGER,
+    body BLOB NOT NULL, UNIQUE (receiver, n));
+CREATE INDEX by_receiver ON rejected (receiver, again, time)
+"""
 # All of this follows from the bodies and the rules. What is missing is worked out again, so a migration may empty it.
 _OF_INCIDENT = " REFERENCES incidents ON DELETE CASCADE"
 _DERIVED = f"""
@@ -54,7 +72,7 @@ CREATE TABLE decided (n INTEGER{_OF_INCIDENT}, rule TEXT, PRIMARY KEY (n, rule))
 CREATE INDEX by_rule ON decided (rule);
 CREATE TABLE review (serial INTEGER NOT NULL, rules TEXT NOT NULL)
 """
-_ADDED_IN_2 = f"{_HISTORY};{_NEAR_MISSES};{_DERIVED}"
+_ADDED_IN_2 = f"{_HISTORY};{_NEAR_MISSES};{_DELIVERY};{_DERIVED}"
 
 
 def add_stand_ins(sql: sqlite3.Connection) -> None:
@@ -89,6 +107,18 @@ def _from_version_1(sql: sqlite3.Connection) -> None:
         stream, features = ast.literal_eval(value)
         about = json.dumps({"stream": stream, "features": sorted(features)})
         sql.execute("UPDATE facts SET value = ? WHERE name = ?", (about, name))
+    _delivery_from_version_1(sql)
+
+
+def _delivery_from_version_1(sql: sqlite3.Connection) -> None:
+    """Version 1 had one receiver of each kind, and sent each of them every alert."""
+    sql.create_function("severity_in", 1, lambda body: json.loads(zlib.decompress(body))["severity"])
+    sql.execute("UPDATE alerts SET severity = severity_in(body)")
+    for (positions,) in sql.execute("SELECT value FROM facts WHERE name = 'delivered'").fetchall():
+        sql.executemany(
+            "INSERT INTO receivers (kind, name, position) VALUES (?1, ?1, ?2)", json.loads(positions).items()
+        )
+    sql.execute("DELETE FROM facts WHERE name = 'delivered'")
 
 
 _MIGRATIONS = {1: _from_version_1}

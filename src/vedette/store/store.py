@@ -17,6 +17,7 @@ from vedette.incidents.incident import SEVERITIES, Incident
 from vedette.store import notes
 from vedette.store.database import Database
 from vedette.store.filters import BY_NAME, Test, address_key, checked_status, where
+from vedette.store.receiver_status import ReceiverStatus
 from vedette.store.source_status import SourceStatus
 
 KEEP = 100_000  # incidents
@@ -64,6 +65,7 @@ class Health:
     learning: str | None = None  # how far `--learn` has come
     days: list[Day] = field(default_factory=list)  # oldest first
     sources: list[SourceStatus] = field(default_factory=list)  # of `watch`
+    receivers: list[ReceiverStatus] = field(default_factory=list)
 
 
 class Store(Database):
@@ -226,6 +228,7 @@ class Store(Database):
         if (report := self.get_value("health")) is None:
             return None
         health = Health(**json.loads(report) | {"days": [Day(*day) for day in self.query("SELECT * FROM days")]})
+        health.receivers = [ReceiverStatus(**each) for each in json.loads(report).get("receivers", ())]
         return replace(health, sources=[SourceStatus(**each) for each in json.loads(report).get("sources", ())])
 
     def report(self, health: Health) -> None:
