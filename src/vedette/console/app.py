@@ -33,12 +33,13 @@ def _undo(request: PageRequest, number: int) -> Response:
 
 
 _PAGES: dict[str, Callable[..., Response]] = {
-    "GET /": cluster_pages.overview,
-    "GET /map": cluster_pages.overview,
-    "GET /label": cluster_pages.question,
+    "GET /": cluster_pages.cluster_map,
+    "GET /map": cluster_pages.cluster_map,
+    "GET /label": cluster_pages.first_question,
     "GET /label/{number:int}": cluster_pages.question,
     "POST /label/{number:int}": cluster_pages.answer,
     "GET /clusters/{number:int}": cluster_pages.cluster,
+    "GET /clusters/{number:int}/incidents": cluster_pages.tagged,
     "POST /clusters/{number:int}": cluster_pages.relabel,
     "GET /incidents": incident_pages.listing,
     "POST /incidents": verdicts.on_ticked,

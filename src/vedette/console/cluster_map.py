@@ -5,15 +5,16 @@ Labels play no part, so giving one moves nothing. Neighbouring hexagons are one 
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from vedette.console.captions import Caption, captions
 from vedette.model.clusters import Clusters
 from vedette.networks.competitive import MAX_NEURONS
 from vedette.networks.som import SOM
+from vedette.scoring.summaries import Survey
 
 _CELLS_PER_CLUSTER, _MIN_CELLS = 2.4, 60
 _ASPECT_RATIO = 1.4
@@ -32,7 +33,7 @@ class Layout:
     height: float
     background: list[tuple[str, float]]  # SVG paths of the hexagons, each with its U-matrix height from 0 to 1
     places: dict[int, Point]  # by cluster
-    captions: dict[int, str]
+    captions: dict[int, Caption]
     borders: str  # an SVG path between the regions
     regions: dict[str, Point]  # where each one's name goes
     has_captions: bool
@@ -59,9 +60,9 @@ class ClusterMap:
             for shade in np.unique(shades)
         ]
 
-    def lay_out(self, clusters: Clusters, typical: list[dict[str, Any]]) -> Layout:
-        """`typical` has a row per cluster, by id. Its first category, for traffic the direction, makes the regions."""
-        costs = self.som.transform(_centres(clusters)) ** 2
+    def lay_out(self, clusters: Clusters, survey: Survey) -> Layout:
+        """The first category of the clusters' typical rows, for traffic the direction, makes the regions."""
+        typical, costs = survey.typical, self.som.transform(_centres(clusters)) ** 2
         cells = costs.argmin(axis=1)  # shared only if there are more clusters than cells
         placed, own = linear_sum_assignment(costs)
         cells[placed] = own
@@ -74,7 +75,7 @@ class ClusterMap:
             height,
             background=self.background,
             places=dict(zip(ids, positions[cells].round(3).tolist(), strict=True)),
-            captions={row["cluster"]: str(row.get("service") or f"#{row['cluster']}") for row in typical},
+            captions=captions(survey),
             borders=_borders(positions, regions),
             regions=_names(np.delete(positions, cells, axis=0), np.delete(regions, cells)),
             has_captions=len(positions) <= _MAX_CAPTIONED,

@@ -53,7 +53,7 @@ class Geometry:
 
     @cached_property
     def layout(self) -> Layout:
-        return self.cluster_map.lay_out(self.model.clusters, self.survey.typical)
+        return self.cluster_map.lay_out(self.model.clusters, self.survey)
 
 
 class View:

@@ -13,6 +13,7 @@ from vedette.model.clusters import spreads_around, value_ranges
 from vedette.model.data import Model, TrafficModel
 from vedette.networks.nearest import nearest
 from vedette.training.calibration import recalibrate
+from vedette.training.sampling import limit_channels
 
 SPLIT, UNDO = "split", "undo"
 MAX_NAME_LENGTH = 80
@@ -117,15 +118,27 @@ def _split_prototype(model: Model, old: int, cluster: int) -> int:
     model.sample = model.sample.with_columns(model.sample["prototype"].clone().scatter(places[half], new))
     if isinstance(model, TrafficModel):
         rows = rows.with_columns(half=half)
-        model.channels, model.holdout = (_following(part, rows, old, new) for part in (model.channels, model.holdout))
+        model.channels = limit_channels(_shared_out(model.channels, rows, old, new))
+        moved = _shares(model.holdout, rows, old) >= 0.5
+        model.holdout = model.holdout.with_columns(prototype=pl.when(moved).then(new).otherwise("prototype"))
     return new
 
 
-def _following(channels: pl.DataFrame, rows: pl.DataFrame, old: int, new: int) -> pl.DataFrame:
-    """Channels hold no features, so each goes with most of the sample's rows that are nearest to being its own."""
+def _shared_out(channels: pl.DataFrame, rows: pl.DataFrame, old: int, new: int) -> pl.DataFrame:
+    """A channel with rows in both halves belongs to both, with its connections divided as those rows are."""
+    channels, share = channels.with_columns(share=_shares(channels, rows, old)), pl.col("share")
+    stayed = channels.filter(share < 1).with_columns(pl.col("weight") * (1 - share))
+    moved = channels.filter(share > 0).with_columns(pl.col("weight") * share, prototype=pl.lit(new, pl.Int32))
+    return pl.concat([stayed, moved]).drop("share")
+
+
+def _shares(channels: pl.DataFrame, rows: pl.DataFrame, old: int) -> pl.Series:
+    """How much of each channel goes to the new half of prototype `old`, whose sample is `rows`.
+
+    Channels hold no features. One that is not in the sample goes whole, with most of the rows that are most like it.
+    """
     share, shares = (pl.col("weight") * pl.col("half")).sum() / pl.sum("weight"), []
     for keys in (["src_id", "dst_id", "port_id"], ["dst_id", "port_id"], ["src_id", "port_id"], ["port_id"]):
-        known = rows.group_by(keys).agg(share=share)
+        known = rows.group_by(keys).agg(share=share.round() if shares else share)
         shares.append(channels.select(keys).join(known, keys, "left", maintain_order="left")["share"])
-    moved = (pl.col("prototype") == old) & (pl.coalesce(shares) >= 0.5)
-    return channels.with_columns(prototype=pl.when(moved).then(new).otherwise("prototype"))
+    return channels.select(pl.when(pl.col("prototype") == old).then(pl.coalesce(*shares, 0)).otherwise(0)).to_series()
