@@ -1,9 +1,12 @@
 import re
 import shutil
+import socket
 import subprocess
+import threading
 from contextlib import ExitStack, contextmanager
 
 import pytest
+import uvicorn
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
@@ -19,14 +22,19 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session")
+def monday():
+    return office_day(0).drop("label")
+
+
+@pytest.fixture(scope="session")
 def tuesday():
     return office_day(1, attacks=["scan", "flood", "beacon"]).drop("label")
 
 
 @pytest.fixture(scope="session")
-def _office(tmp_path_factory, tuesday):
+def _office(tmp_path_factory, monday, tuesday):
     folder = tmp_path_factory.mktemp("office")
-    model = Detector.train(office_day(0).drop("label"))
+    model = Detector.train(monday)
     model.save(folder / "office.vedette")
     with Store(folder / "state") as store:
         store.save(model.detect(tuesday))
@@ -104,3 +112,27 @@ def page(browser):
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def browse(page):
+    """`browse(console, "/label")` is `page`, on that path of a console that a thread serves. It has the `root` address."""
+
+    @contextmanager
+    def serving(console):
+        server = uvicorn.Server(uvicorn.Config(application(console, "sesame"), lifespan="off", log_config=None))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            server.should_exit = True
+            thread.join()
+
+    def browse(console, path):
+        origin = stack.enter_context(serving(console))
+        page.goto(f"{origin}{path}?token=sesame")
+        page.root = origin + page.locator("body").get_attribute("data-root")
+        return page
+
+    with ExitStack() as stack:
+        yield browse

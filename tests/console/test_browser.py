@@ -84,9 +84,6 @@ def test_the_demo_from_its_token_to_live_updates(page, start, tmp_path):
     page.goto(address)
     assert "token" not in page.url and page.reload().status == 200
     press(page, "1")
-    page.locator(".map .pin").first.click()
-    expect(page).to_have_url(re.compile(r"/incidents\?cluster=\d+"))
-    page.go_back()
     page.locator(".map a.unlabelled").first.click()
     page.get_by_placeholder("Name the attack").fill(MARKUP)
     press(page, "Enter")

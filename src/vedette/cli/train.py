@@ -11,8 +11,8 @@ from typer import Argument, Option, Typer
 
 from vedette.cli import display
 from vedette.cli.options import Cluster, Json, Model, on_cluster, reads_input
-from vedette.errors import UsageError, VedetteError
-from vedette.text import counted, printable
+from vedette.errors import UsageError
+from vedette.text import printable
 
 if TYPE_CHECKING:
     from vedette.sources.reading import Input
@@ -103,14 +103,13 @@ def info(model: Model, as_json: Json = False) -> None:
 @commands.command(epilog="Example: vedette clusters office.vedette")
 def clusters(model: Model, as_json: Json = False) -> None:
     """Describe a model's clusters, the most suspicious first."""
+    from vedette.cli.interview import card
     from vedette.detector.facade import Detector
     from vedette.scoring.summaries import ranked
 
     loaded = Detector.load(model)
     summaries = ranked(loaded.describe() + loaded.describe_channels())
-    display.emit(
-        json.dumps(summaries, indent=2) if as_json else "\n\n".join(_card(summary, 2) for summary in summaries)
-    )
+    display.emit(json.dumps(summaries, indent=2) if as_json else "\n\n".join(card(summary, 2) for summary in summaries))
 
 
 @commands.command(epilog="Example: vedette label office.vedette 7=scan 12=normal")
@@ -125,11 +124,12 @@ def label(
     ] = None,
 ) -> None:
     """Label clusters as normal or as an attack."""
+    from vedette.cli.interview import interview, offer_rest
     from vedette.detector.facade import Detector
     from vedette.model.clusters import UNLABELLED
 
     if not labels:
-        _interview(model)
+        interview(model)
         return
     pairs = _pairs(labels, "CLUSTER=VERDICT, such as 7=scan")
     if wrong := [cluster for cluster, _ in pairs if not (cluster.isdecimal() and len(cluster) < 10)]:
@@ -144,62 +144,7 @@ def label(
         trained = edited.clusters.trained.get(cluster, UNLABELLED)
         name = printable(edited.given.get(cluster, trained.name))
         display.emit(f"Cluster {cluster}{'' if cluster in before else ' is new, and'} counts as {name}.")
-
-
-def _interview(path: Path) -> None:
-    """Ask about one cluster after another. Each answer is saved at once."""
-    from vedette.detector.facade import Detector
-    from vedette.scoring.summaries import covered, questions
-
-    model, skipped, answered = Detector.load(path), set(), 0
-    while True:
-        summaries = model.describe() + model.describe_channels()
-        waiting = [summary for summary in questions(summaries) if summary["id"] not in skipped]
-        if not waiting:
-            break
-        display.emit(
-            f"\n{covered(summaries):.0%} of the traffic is labelled; {counted(len(waiting), 'cluster')} to go."
-        )
-        display.emit(_card(waiting[0], 4))
-        try:
-            answer = input("n (normal), an attack's name, split, Enter (skip) or q (quit): ").strip()
-        except EOFError:
-            break
-        if answer.lower() in ("q", "quit"):
-            break
-        if answer.lower() in ("", "s", "skip"):
-            skipped.add(waiting[0]["id"])
-            continue
-        try:
-            with Detector.editing(path) as model:
-                model.label({waiting[0]["id"]: {"n": "normal", "a": "attack"}.get(answer.lower(), answer)})
-            answered += 1
-        except VedetteError as error:
-            display.say(str(error))
-    display.emit(f"\nSaved {counted(answered, 'answer')}.")
-    if not waiting and not skipped:
-        display.emit("Every cluster has a label; change one with CLUSTER=VERDICT.")
-
-
-def _card(summary: dict[str, Any], examples: int) -> str:
-    origin = {None: "assumed", "labels": "from labelled rows", "person": "your label"}[summary["labelled_by"]]
-    share = f"{summary['share']:.1%}" if summary["share"] >= 0.001 else "under 0.1%"
-    lines = [
-        f"Cluster {summary['id']}: {summary['verdict']} ({origin}), {share} of training",
-        "  " + summary["description"],
-    ]
-    if summary["differences"]:
-        differences = (f"{item['observed']} (usually {item['usual']})" for item in summary["differences"][:3])
-        lines.append(f"  Differs by: {', '.join(differences)}")
-    lines += [f"    {_example(row)}" for row in summary["examples"][:examples] if "src_ip" in row]
-    return "\n".join(map(printable, lines))
-
-
-def _example(row: dict[str, Any]) -> str:
-    ends = " -> ".join(f"{row[f'{end}_ip']} port {row[f'{end}_port']}" for end in ("src", "dst"))
-    sizes = "/".join(f"{row[name]:,}" for name in ("src_bytes", "dst_bytes") if name in row)
-    parts = [row["ts"][:19].replace("T", " "), f"{row['proto']} {ends}", row.get("state"), sizes and f"{sizes} bytes"]
-    return "  ".join(filter(None, [*parts, row.get("dst_name")]))
+    offer_rest(edited, model, sorted(given))
 
 
 def _print_facts(facts: dict[str, str]) -> None:

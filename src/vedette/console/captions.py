@@ -8,7 +8,7 @@ from vedette.text import size
 
 Caption = tuple[str, ...]  # its lines
 
-_WIDTH = 12  # characters that fit a hexagon
+_WIDTH = 12  # characters that fit a hexagon; an address, with its narrow dots, may have one more
 _MOSTLY = 0.6  # of a cluster's connections, for one domain or host to name it
 _MAX_REPEATS = 5  # of a service beneath other names; beyond that it tells nothing
 _UNNAMED = ("high-port", "low-port", "other")
@@ -24,13 +24,14 @@ def captions(survey: Survey) -> dict[int, Caption]:
     services = [_service(row, survey.parties.get(row["cluster"], {})) for _, row in clusters]
     taken: dict[Caption, int] = {}
     for (group, row), service in zip(clusters, services, strict=True):
-        number, beneath = row["cluster"], [service] * (0 < len(service) and services.count(service) <= _MAX_REPEATS)
-        parties = survey.parties.get(number, {})
-        traits = _traits(row, parties, group["size"]) if "sources" in parties else ()
-        choices = [[service]] * bool(service) + [[trait, *beneath] for trait in traits]
-        fitting = (tuple(map(_fitted, lines)) for lines in choices)
-        last_resort = (f"#{number}", *map(_fitted, beneath))
-        taken[next((caption for caption in fitting if caption not in taken), last_resort)] = number
+        number, parties = row["cluster"], survey.parties.get(row["cluster"], {})
+        choices: list[Caption] = [(service,)] if service else []
+        if "sources" in parties:
+            common = services.count(service) > _MAX_REPEATS and row["direction"] == "outbound"
+            choices += _traits(row, parties, group["size"], "" if common else service)
+        choices.append((f"#{number}", service))
+        fitted = (tuple(map(_fitted, filter(None, lines))) for lines in choices)
+        taken[next(caption for caption in fitted if caption not in taken)] = number
     return {number: caption for caption, number in taken.items()}
 
 
@@ -44,27 +45,25 @@ def _service(row: dict[str, Any], parties: dict[str, Any]) -> str:
     return port.replace("UDP port", "udp")
 
 
-def _traits(row: dict[str, Any], parties: dict[str, Any], connections: float) -> Iterator[str]:
+def _traits(row: dict[str, Any], parties: dict[str, Any], connections: float, service: str) -> Iterator[Caption]:
     """The most telling first."""
 
     def main(name: str) -> list[str]:
         return [value for value, count in parties.get(f"top_{name}", [])[:1] if count >= _MOSTLY * connections]
 
-    outbound = row["direction"] == "outbound"
-    if outbound:  # inside, every server has the same domain
-        yield from map(_short_domain, main("domains"))
-    yield from _behaviours(row)
-    yield from main("devices")
-    yield from (f"→{_short_address(target)}" for target in main("targets"))
-    yield from (f"{_short_address(source)}→" for source in main("sources"))
-    if not outbound:
-        yield row["direction"]
+    if row["direction"] == "outbound":  # inside, every server has the same domain
+        yield from ((_short_domain(domain), service) for domain in main("domains"))
+    yield from ((behaviour, service) for behaviour in _behaviours(row))
+    short = service.removeprefix("port ")
+    yield from ((f"{short} from".strip(), _ending(host)) for host in main("devices") or main("sources"))
+    yield from ((f"{short} to".strip(), _ending(host)) for host in main("targets"))
+    if row["direction"] != "outbound":
+        yield row["direction"], service
     if row["proto"] == "udp" and row["service"] == "https":
-        yield "QUIC"
-    if "dst_bytes" in row and not row["failure_rate"]:
-        yield f"{size(row['dst_bytes'])} in".replace("bytes", "B")
-        yield f"{size(row['src_bytes'])} out".replace("bytes", "B")
-    yield f"{round(connections):,}×"
+        yield ("QUIC",)
+    if {"src_bytes", "dst_bytes"} <= row.keys() and not row["failure_rate"]:
+        yield f"{service} gets".strip(), size(row["dst_bytes"])
+        yield f"{service} sends".strip(), size(row["src_bytes"])
 
 
 def _behaviours(row: dict[str, Any]) -> Iterator[str]:
@@ -86,9 +85,10 @@ def _short_domain(domain: str) -> str:
     return domain if len(domain) <= _WIDTH else max(domain.split("."), key=len)
 
 
-def _short_address(address: str) -> str:
-    return address if len(address) < _WIDTH else "…" + address[2 - _WIDTH :].lstrip(".:")
+def _ending(host: str) -> str:
+    """One network's addresses and device names begin alike."""
+    return host if _fitted(host) == host else "…" + host[1 - _WIDTH :].lstrip(".:")
 
 
 def _fitted(line: str) -> str:
-    return line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…"
+    return line if len(line) <= _WIDTH + ("." in line) else line[: _WIDTH - 1] + "…"

@@ -15,7 +15,7 @@ from vedette.scoring.summaries import covered, questions
 from vedette.training.labelling import MAX_NAME_LENGTH, SPLIT, attack_name
 
 _COMMON_ATTACKS = ("scan", "flood", "beacon", "brute force", "exfiltration")
-_LATEST = 5
+_LATEST = 3
 _TAGGED = ["new", "true"]  # the statuses of the incidents that the map counts
 
 

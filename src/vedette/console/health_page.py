@@ -8,11 +8,12 @@ from starlette.responses import Response
 from vedette.console import charts
 from vedette.console.charts import DAY
 from vedette.console.request import PageRequest
+from vedette.console.sensor_state import is_quiet, sensor_state
 from vedette.reports.model_info import facts
 from vedette.store.store import Day, Store
 
 DAYS = 30
-_STALE_SECONDS = 20  # a running sensor reports at least every 5
+_MIN_CONNECTIONS = 10  # in a day; fewer are rows with a wild time, or too few to give a share
 _SERIES = {"false": ["false", "allowed"], "new": ["new"], "true": ["true"]}
 
 
@@ -20,23 +21,31 @@ def health(request: PageRequest) -> Response:
     model, store = request.state.view().model, request.state.store
     sensor = store.health()
     days = {_midnight(day): day for day in sensor.days if day.connections} if sensor else {}
-    tomorrow = time.time() + DAY  # a row with a wild time must not move the charts
-    newest = [one.incident.start // DAY * DAY for one in store.incidents(limit=1, until=tomorrow) if one.incident.start]
-    since = max([start for start in (*days, *newest) if start <= tomorrow], default=0) - (DAYS - 1) * DAY
-    days = {start: day for start, day in days.items() if since <= start <= tomorrow}
-    alerts = _alerts(store, since, tomorrow, list(days))
-    drift = {start: {"unlike training": day.suspicious / day.connections} for start, day in days.items()}
-    age = max(time.time() - sensor.reported, 0) if sensor else 0
+    busy = {start: day for start, day in days.items() if day.connections >= _MIN_CONNECTIONS} or days
+    last = _last_day(store, list(busy))
+    since = last - (DAYS - 1) * DAY
+    shown = {start: day for start, day in busy.items() if since <= start <= last}
+    alerts = _alerts(store, since, last + DAY - 1e-3, list(shown))
+    drift = {start: {"unlike training": day.suspicious / day.connections} for start, day in shown.items()}
     return request.page(
         "health.html",
         facts=facts(model),
         sensor=sensor,
-        age=age,
-        silent=age > _STALE_SECONDS,
+        condition=sensor and sensor_state(sensor),
+        is_quiet=is_quiet,
+        later=[day for start, day in days.items() if start > last + DAY],
         budget=model.budget.incidents_per_day,
         alerts=alerts and charts.chart(alerts, DAY, limit=model.budget.incidents_per_day),
         drift=drift and charts.chart(drift, DAY, show="{:.1%}".format, minimum=0.01),
     )
+
+
+def _last_day(store: Store, watched: list[float]) -> float:
+    """Where the charts end. An incident far beyond the days that were watched has a wild time, and does not count."""
+    tomorrow = time.time() + DAY
+    last = max((start for start in watched if start <= tomorrow), default=0)
+    newest = store.incidents(limit=1, until=min(last + DAYS * DAY - 1, tomorrow) if last else tomorrow)
+    return max([last, *((record.incident.start or 0) // DAY * DAY for record in newest)])
 
 
 def _midnight(day: Day) -> float:

@@ -137,7 +137,8 @@ def _shares(channels: pl.DataFrame, rows: pl.DataFrame, old: int) -> pl.Series:
 
     Channels hold no features. One that is not in the sample goes whole, with most of the rows that are most like it.
     """
-    share, shares = (pl.col("weight") * pl.col("half")).sum() / pl.sum("weight"), []
+    share = (pl.col("weight") * pl.col("half")).sum() / pl.sum("weight")
+    shares: list[pl.Series] = []
     for keys in (["src_id", "dst_id", "port_id"], ["dst_id", "port_id"], ["src_id", "port_id"], ["port_id"]):
         known = rows.group_by(keys).agg(share=share.round() if shares else share)
         shares.append(channels.select(keys).join(known, keys, "left", maintain_order="left")["share"])
