@@ -116,7 +116,7 @@ def page(browser):
 
 @pytest.fixture
 def browse(page):
-    """`browse(console, "/label")` is `page`, on that path of a console that a thread serves. It has the `root` address."""
+    """`browse(console, "/label")` serves the console from a thread, and gives `page` there, with its `root`."""
 
     @contextmanager
     def serving(console):

@@ -27,8 +27,7 @@ def captions(survey: Survey) -> dict[int, Caption]:
         number, parties = row["cluster"], survey.parties.get(row["cluster"], {})
         choices: list[Caption] = [(service,)] if service else []
         if "sources" in parties:
-            common = services.count(service) > _MAX_REPEATS and row["direction"] == "outbound"
-            choices += _traits(row, parties, group["size"], "" if common else service)
+            choices += _traits(row, parties, group["size"], "" if services.count(service) > _MAX_REPEATS else service)
         choices.append((f"#{number}", service))
         fitted = (tuple(map(_fitted, filter(None, lines))) for lines in choices)
         taken[next(caption for caption in fitted if caption not in taken)] = number
@@ -58,7 +57,7 @@ def _traits(row: dict[str, Any], parties: dict[str, Any], connections: float, se
     yield from ((f"{short} from".strip(), _ending(host)) for host in main("devices") or main("sources"))
     yield from ((f"{short} to".strip(), _ending(host)) for host in main("targets"))
     if row["direction"] != "outbound":
-        yield row["direction"], service
+        yield row["direction"], _service(row, parties)
     if row["proto"] == "udp" and row["service"] == "https":
         yield ("QUIC",)
     if {"src_bytes", "dst_bytes"} <= row.keys() and not row["failure_rate"]:
