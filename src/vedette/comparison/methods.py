@@ -1,4 +1,12 @@
-"""What is compared: a network as `vedette train` runs it, or an estimator on the rows that the networks see."""
+"""What is compared: a network as `vedette train` runs it, or an estimator on the rows that the networks see.
+
+An estimator's encoder is fitted on the training part alone, and each run's seed fills in its `random_state`.
+
+    classifier, regressor    learns from labelled rows, with 1 for an attack; flags a prediction over 0.5
+    outlier detector         learns from rows that are not attacks; flags what it calls an outlier
+    clusterer                goes through `ClusterVote`
+    density                  learns from rows that are not attacks; flags what is less likely than 99% of them
+"""
 
 import ast
 import inspect

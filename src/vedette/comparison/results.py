@@ -1,4 +1,10 @@
-"""The figures of a comparison: of each run, and over runs."""
+"""The figures of a comparison: of each run, and over runs.
+
+Each of the JSON's `results` has the means of `accuracy`, `precision`, `recall`, `f1` and `false_alarm_rate` at the
+method's own threshold, `roc_auc`, `average_precision`, `recall_at_RATE`, `unseen_recall`, `train_seconds` and
+`score_seconds`; also `name`, `error`, `warnings`, `learns_from`, `std`, `flagged_per_label` and `runs`. A mean is
+over the runs that define it. Seconds include features, encoding and calibration, but not reading.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field

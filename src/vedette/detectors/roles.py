@@ -2,6 +2,9 @@
 
 A role excuses its members for what enough of them did, above all for managing machines. So what a device manages weighs
 most, and what varies from one desk to the next, such as how much it browses, weighs almost nothing.
+
+Roles are made again at each update, and numbered by size, up to 64. Administrators who used different services in the
+baseline may get different roles, and so excuse each other less.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,15 @@
-"""A rule: one behaviour, between these devices and destinations, up to a size. Verdicts and allow entries hold them."""
+"""A rule: one behaviour, between these devices and destinations, up to a size. Verdicts and allow entries hold them.
+
+Devices are matched by name, else by address; over 64 become their /24 or /64 networks, and over 64 of those, any.
+Outside destinations are matched by registered domain. A sweep's are networks, generated domains' are any, and so are
+a scan's ports. A threat list's size is the score seen, so harmless probes do not excuse a session.
+
+Rules apply to each behaviour's findings before those compete for a row or add up on a device, so a harmless beacon
+hides no upload on its channel. A harmless rule also covers `rare-destination` on its destinations, and novelty
+between its hosts up to three times the incident's bytes and counts, so that the same traffic does not return under
+another name. A true verdict on a beacon, a long connection or a rare destination reports that channel from its first
+connection.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,6 @@
 """Connections described by the 41 columns of KDD-99, so that a model trained on that data set runs on traffic.
 
-The original extractor was never published. These definitions follow what the data set itself shows; they are spelled
-out in docs/kdd-features.md.
+The package's docstring defines them.
 """
 
 import numpy as np

@@ -36,7 +36,9 @@ def default_neurons(rows: int) -> int:
 class CompetitiveNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, ABC):
     """A layer of neurons that compete for each row. A subclass says how many there are and how they move.
 
-    All arithmetic is in float32, and C-contiguous float32 input is not copied.
+    All arithmetic is in float32, and C-contiguous float32 input is not copied. That holds seven digits, so centre a
+    column such as a Unix time. NaN, values beyond ±10¹⁵ and sparse matrices are refused. The first batch of
+    `partial_fit` sets a default size. With fewer distinct rows than neurons, some labels go unused.
 
     Parameters
     ----------

@@ -4,6 +4,11 @@ The neuron nearest to a row moves towards it, and the losers are pushed away, th
 settle in one cluster, and those left with no rows are removed. The paper claims that the number of clusters then does
 not depend on the number of neurons. Its rule alone does not achieve that; `resize`, which is our addition, does.
 
+The paper gives no rates, γ or scaling, and a formula only for the Gaussian kernel; the others are ours. `partial_fit`
+keeps the first epoch's rate, so it follows drift. With `separation=None` a pickled network contains a sample of the
+rows; `vedette.networks.valleys` has that method and its limits. With a number, a group of n < 10 rows must lie 10/n
+times further out, and a cluster that is broad beside the data's spread is split.
+
 >>> from sklearn.datasets import make_blobs
 >>> X, _ = make_blobs(3000, centers=[(0, 0), (9, 0), (0, 9)], random_state=0)
 >>> [len(ICLN(n_neurons=n, random_state=0).fit(X).cluster_centers_) for n in (2, 20)]

@@ -42,6 +42,11 @@ _NGUYEN_WIDROW_SCALE = 0.7  # the method's own factor: the units' responsive reg
 class MLP(Classifier):
     """A perceptron with any hidden layers and seven trainers. The defaults are the paper's.
 
+    Those stop early. `vedette train` uses `goal=0, alpha=1e-5`, with 30 epochs of "lm" or 200 of another trainer, as
+    chosen within KDD-99's training file. From a poor minimum, try another seed or more units. Repeated rows are merged,
+    and a seed gives the same network whatever their order and the number of threads. `vedette.networks.trainers`
+    describes the trainers.
+
     Parameters
     ----------
     hidden : the number of units in each hidden layer.

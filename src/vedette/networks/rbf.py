@@ -33,6 +33,9 @@ _MIN_RESPONSE, _MIN_COVERED = 1e-3, 0.5  # saturated, if a smaller share of rows
 class RBF(Classifier):
     """Gaussian units and a linear output. The defaults are the paper's.
 
+    `vedette train` uses `spread=1.5, goal=0.01, selection="ols"` and balanced sample weights, as chosen within KDD-99's
+    training file. `predict_proba` is not calibrated. Distinct rows times neurons may be 10⁹.
+
     Parameters
     ----------
     spread : the distance at which a unit's output falls to one half.

@@ -2,6 +2,17 @@
 
 A trainer is a generator. From a starting point it yields one point per epoch, and it ends if it can find no lower one.
 The caller decides when to stop otherwise.
+
+    lm       trainlm    Levenberg-Marquardt; damping starts at 0.001 and moves tenfold
+    rprop    trainrp    a step size per weight, from 0.07, times 1.2 or 0.5, at most 50
+    bfgs     trainbfg   quasi-Newton from the identity
+    cg       traincgf   Fletcher-Reeves conjugate gradient
+    oss      trainoss   one-step secant
+    gd, gdm  traingd(m) gradient descent, without and with momentum
+
+They differ from MATLAB's in three ways. `cg`, `bfgs` and `oss` use SciPy's Wolfe line search. That moves the weights
+by about a tenth of their length at most, because one long step can saturate every unit. And `bfgs` scales up its
+inverse Hessian whenever a step shows it too small.
 """
 
 import warnings

@@ -1,4 +1,19 @@
-"""One connection: its originator, its TCP state machine, its timeouts and its final state. The rules are Zeek's."""
+"""One connection: its originator, its TCP state machine, its timeouts and its final state. The rules are Zeek's.
+
+Duration runs to the last packet, without the final ACK of a close. A SYN after a close, or with a new sequence
+number, starts a new connection. A multicast or broadcast address is never the originator.
+
+Unlike Zeek:
+
+- Checksums are not checked, since offloading leaves them wrong.
+- A single packet has a duration of 0 and its payload, where Zeek leaves both unset.
+- A first SYN-ACK between two unknown ports is the responder's.
+- Well-known ports are those of the protocols that Zeek's base scripts analyse, with telnet, POP3, rlogin and rsh.
+- Of two SYN-ACKs with different sequence numbers, bytes count from the one that the traffic follows.
+- A SYN captured after its SYN-ACK still establishes the connection.
+- A fragmented datagram counts once its header is whole, and its bytes as they come.
+- A VXLAN or Geneve tunnel has no row of its own.
+"""
 
 import numpy as np
 
