@@ -1,4 +1,4 @@
-"""The tables of docs/papers.md, from the runs of `vedette reproduce`, whose pages go to build/bench."""
+"""The tables behind docs/research.md, from the runs of `vedette reproduce`, whose pages go to build/bench."""
 
 import logging
 

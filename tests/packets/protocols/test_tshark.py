@@ -1,4 +1,4 @@
-"""Every shared capture, against tshark. Each difference is spelt out here and in docs/captures.md."""
+"""Every shared capture, against tshark. Each difference is spelt out here."""
 
 import gzip
 import hashlib
