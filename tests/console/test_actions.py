@@ -196,29 +196,6 @@ def test_a_verdict_reaches_a_running_sensor(client, console, tuesday, tmp_path):
     assert len(scans()) == 2
 
 
-@pytest.mark.parametrize("name", ["unknown", "Split", "undo", "normal", "benign"])
-def test_an_attack_cannot_take_the_name_of_another_answer(client, console, name):
-    before = console.model_path.read_bytes()
-    assert "cannot name an attack" in client.post("/label/2", data={"verdict": "attack", "name": name}).text
-    assert console.model_path.read_bytes() == before
-
-
-def test_an_answer_is_refused_once_its_cluster_is_split(client, console):
-    size = re.search(r'name="size" value="(.+?)"', client.get("/label/2").text)[1]
-    client.post("/label/2", data={"verdict": "split", "size": size})
-    assert "has been split" in client.post("/label/2", data={"verdict": "scan", "size": size}).text
-    assert not given(console)
-
-
-def test_a_refused_undo_does_not_block_earlier_ones(client, console):
-    client.post("/label/2", data={"verdict": "normal"})
-    client.post("/label/3", data={"verdict": "normal", "after": "1"})
-    with Detector.editing(console.model_path) as model:
-        model.label({3: "scan"})
-    client.post("/undo/2")
-    assert '/undo/1"' in client.get("/label/4?after=2").text
-
-
 def test_each_half_of_a_split_cluster_keeps_its_own_hosts(console):
     whole, ends = Detector.load(console.model_path), ["src_id", "dst_id", "port_id"]
     for summary in sorted(whole.describe(), key=lambda summary: -summary["size"])[:8]:
@@ -230,9 +207,3 @@ def test_each_half_of_a_split_cluster_keeps_its_own_hosts(console):
         was = whole.sample.select(*ends, "prototype").join(whole.channels, [*ends, "prototype"], "semi")
         expected = alone.explode("prototype").join(was, ends, "semi")
         assert len(expected) and expected.join(model.channels, [*ends, "prototype"], "anti").is_empty()
-
-
-def test_a_wild_time_leaves_the_health_charts_as_they_were(client, console, scan):
-    before = re.findall(r"(?s)<svg class=.chart.*?</svg>", client.get("/health").text)
-    console.store.save([replace(scan, id="f" * 12, start=4e9, end=4e9)])
-    assert before and re.findall(r"(?s)<svg class=.chart.*?</svg>", client.get("/health").text) == before

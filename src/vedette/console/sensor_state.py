@@ -27,12 +27,13 @@ class SensorState:
 def sensor_state(health: Health) -> SensorState:
     now = time.time()
     age = max(now - health.reported, 0)
+    undelivered = [problem for receiver in health.receivers for problem in receiver.problems]
     if not health.running:
-        return SensorState("idle", now, age, [])
+        return SensorState("idle", now, age, undelivered)
     if age > _STALE_SECONDS:
         stopped = "The sensor stopped reporting. Nothing is being watched until `vedette watch` runs again."
-        return SensorState("silent", now, age, [stopped])
-    warnings = [warning for source in health.sources if (warning := _warning(source, health.reported))]
+        return SensorState("silent", now, age, [stopped, *undelivered])
+    warnings = [warning for source in health.sources if (warning := _warning(source, health.reported))] + undelivered
     return SensorState("troubled" if warnings else "running", now, age, warnings)
 
 
