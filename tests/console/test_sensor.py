@@ -82,6 +82,7 @@ def test_a_log_that_is_unreadable_or_gone_and_a_killed_sensor_are_shown(browse, 
         append(path, b"not\ta\trow\n" * 40)
         expect(warnings).to_contain_text("40 rows skipped")
         expect(status).to_have_text("needs attention")
+        expect(page.locator("#tabs .count.health")).to_have_text("1")
         last = re.search(r"last connection came at (.+) UTC", warnings.inner_text())[1]
         assert started - 1 <= datetime.fromisoformat(last).replace(tzinfo=UTC).timestamp() <= time.time()
         path.rename(tmp_path / "elsewhere")

@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from vedette import text
 from vedette.console.actions import Undoable
 from vedette.console.links import STATE_MEANINGS, Links, current_links, home_networks
+from vedette.console.sensor_state import sensor_state
 from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
 from vedette.incidents import wording
@@ -90,6 +91,7 @@ class PageRequest:
             state=state,
             view=state.view(),
             new_incidents=state.store.count(status="new"),
+            troubles=len(sensor_state(health).warnings) if (health := state.store.health()) else 0,
             did=state.history.latest(lambda action: str(action.number) == did),
         )
         return HTMLResponse(html, status)
