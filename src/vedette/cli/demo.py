@@ -1,5 +1,6 @@
 """`vedette demo`."""
 
+import shlex
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -34,6 +35,8 @@ def demo(
         _run(folder)
         if serve:
             _serve(folder, port)
+        elif keep:
+            display.emit(f"Or on the simulated capture:\n  vedette hunt {shlex.quote(str(keep / 'tuesday.pcap'))}")
 
 
 def _serve(folder: Path, port: int | None) -> None:
