@@ -16,7 +16,8 @@ from tests.sources.writers import WRITERS
 from vedette.connections import NAME_COLUMNS
 from vedette.errors import UsageError, VedetteError
 from vedette.simulate.capture import write_capture
-from vedette.simulate.zeek import write_zeek_log
+from vedette.simulate.company.day import Company
+from vedette.simulate.zeek import write_zeek_folder, write_zeek_log
 from vedette.sources import ordering, streams, values
 from vedette.sources.reading import read
 
@@ -210,3 +211,19 @@ def test_damage_gives_rows_or_one_sentence(small_files, name, where, lost, noise
         assert 0 < len(read(small_files / "damaged").collect()) <= 12
     except VedetteError as error:
         assert str(error).isprintable()
+
+
+def test_a_capture_beside_its_zeek_logs_counts_each_connection_and_lookup_once(tmp_path):
+    records = Company(8).day(0).records
+    write_capture(records, tmp_path / "day.pcap", names=True)
+    write_zeek_folder(records, tmp_path / "zeek")
+
+    def contents(path):
+        connections, lookups = zip(*read(path).traffic(), strict=True)
+        return [
+            pl.concat(frame[columns] for frame in frames if len(frame)).sort(columns).rows()
+            for frames, columns in ((connections, ["ts", "src_ip", "src_port"]), (lookups, ["ts", "src_ip", "query"]))
+        ]
+
+    alone = contents(tmp_path / "day.pcap")
+    assert all(alone) and contents(tmp_path) == alone

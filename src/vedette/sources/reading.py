@@ -17,6 +17,7 @@ from vedette.names import recorded
 from vedette.names.events import ID
 from vedette.names.join import CAPTURED, LOOKUPS, NameJoin
 from vedette.sources import labels, name_frames, naming, ordering, parts, streams
+from vedette.sources.duplicates import ORIGIN, distinct_connections, distinct_lookups
 from vedette.sources.formats.base import Options
 from vedette.sources.formats.generic import parse_columns
 from vedette.sources.formats.registry import DATA_SET_FORMATS
@@ -264,7 +265,9 @@ class Input:
             batches = self._merged(account, options)
         if not join:
             return self._finished(map(Traffic, batches), account)
-        return self._finished(naming.named(batches, self._name_events(account), join), account)
+        named = naming.named(batches, self._name_events(account), join)
+        may_repeat = self._found.captures and self._found.name_logs
+        return self._finished(distinct_lookups(named, account) if may_repeat else named, account)
 
     def _trimmed(self, batches: Batches, account: Account, *, partial: bool, community_id: bool) -> Batches:
         """One file's connections, with the columns that all files have, and the names that any has."""
@@ -337,8 +340,6 @@ class Input:
         files = [*found.captures, *(each.file for each in found.sources + found.name_logs if each.file)]
         sizes = [file.size for file in files if file.size is not None]
         account = Account(bytes_total=sum(sizes) if files and len(sizes) == len(files) else None)
-        if found.captures and found.sources:
-            account.note("Captures and logs are read together: a connection that is in both counts twice.")
         for why in found.skipped:
             account.count("files skipped", place=why)
         for note in found.notes + [note for source in found.sources for note in source.format.notes]:
@@ -361,18 +362,21 @@ class Input:
     def _merged(self, account: Account, options: dict[str, bool]) -> Batches:
         sources = self._found.sources
         alone = len(sources) + bool(self._found.captures) == 1 and not self._found.damaged
-        logs = [source for source in sources if not source.format.paired]
-        files = parts.of_logs(logs, account, self.reader, None if alone else self.unread)
-        for name in dict.fromkeys(source.format.name for source in sources if source.format.paired):
-            records = [source for source in sources if source.format.name == name]
-            files.append(parts.paired(records, account, self.reader, None if alone else self.unread))
-        files += [self._captured(account, **options)] if self._found.captures else []
+        kinds: list[list[Part]] = []
+        for paired, name in sorted({(source.format.paired, source.format.name) for source in sources}):
+            alike = [source for source in sources if (source.format.paired, source.format.name) == (paired, name)]
+            arguments = alike, account, self.reader, None if alone else self.unread
+            kinds.append([parts.paired(*arguments)] if paired else parts.of_logs(*arguments))
+        kinds += [[self._captured(account, **options)]] if self._found.captures else []
 
-        def trimmed(part: Part, others: int) -> Batches:
-            return self._trimmed(part.batches(others), account, **options)
+        def trimmed(part: Part, origin: int, others: int) -> Batches:
+            batches = self._trimmed(part.batches(others), account, **options)
+            return (rows.with_columns(pl.lit(origin).alias(ORIGIN)) for rows in batches) if kinds[1:] else batches
 
-        batches = ordering.joined([part._replace(batches=bind(trimmed, part)) for part in files])
-        yield from batches if alone or self._found.captures else ordering.gathered(batches)
+        files = [part._replace(batches=bind(trimmed, part, at)) for at, kind in enumerate(kinds) for part in kind]
+        batches = ordering.joined(files)
+        batches = batches if alone or self._found.captures else ordering.gathered(batches)
+        yield from distinct_connections(batches, account) if kinds[1:] else batches
 
     def _captured(self, account: Account, **options: bool) -> Part:
         from vedette.sources import captures  # which loads Numba
