@@ -197,3 +197,9 @@ def test_detect_takes_a_budget_and_a_threat_list_for_one_run(vedette, model, tue
     assert found["score"].to_list() == [incident.score for incident in expected]
     assert found["score"].max() > max(incident.score for incident in detector.with_threats(feed).detect(tuesday))
     assert "threat-list" in found["verdict"] and model.read_bytes() == before
+
+
+def test_swapped_arguments_and_a_used_demo_folder_are_named(vedette, demo, model, tuesday):
+    assert "is a model, not traffic" in vedette("detect", tuesday, model, code=1).stderr
+    assert "takes a new folder" in vedette("demo", "--keep", demo[0], code=1).stderr
+    assert "vedette detect [OPTIONS] MODEL INPUT...\n" in vedette("detect", "--help").stdout

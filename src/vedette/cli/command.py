@@ -57,6 +57,10 @@ class Command(TyperCommand):
             option.expose_value = False
             self.params.append(option)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Arguments as their metavars spell them. Typer would write `{INPUT...}...`."""
+        return ["[OPTIONS]", *(each.metavar or "" for each in self.params if isinstance(each, TyperArgument))]
+
     def make_parser(self, ctx: Any) -> Any:
         """With `--no-FLAG` for each flag that a file can set."""
         parser = super().make_parser(ctx)

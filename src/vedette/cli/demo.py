@@ -12,6 +12,7 @@ from typer import Option, Typer
 from vedette.cli import display
 from vedette.cli.serve import Port
 from vedette.cli.serve import serve as open_console
+from vedette.errors import VedetteError
 from vedette.text import counted
 
 SEATS, RATE = 16, 5  # the simulated office's workstations, and how much they browse
@@ -29,6 +30,8 @@ def demo(
 ) -> None:
     """Find the attacks planted in a simulated office's traffic."""
     with ExitStack() as stack:
+        if keep and keep.exists():
+            raise VedetteError(f"{keep} exists already; --keep takes a new folder")
         if keep:
             keep.mkdir(parents=True)
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vedette-demo-")))

@@ -42,7 +42,7 @@ PerDay = Annotated[
 ]
 GeoIp = Annotated[
     list[Path] | None,
-    Option("--geoip", metavar="FILE.mmdb", help="Owners or countries of hosts. Repeatable."),
+    Option("--geoip", metavar="FILE.mmdb", help="A MaxMind-format file of owners or countries. Repeatable."),
 ]
 State = Annotated[
     Path | None, Option(metavar="DIR", help="The folder that keeps incidents.", show_default="~/.local/state/vedette")
@@ -51,7 +51,7 @@ Keep = Annotated[int, Option(metavar="N", min=1, help="How many incidents the st
 Learn = Annotated[
     bool, Option("--learn", help="Keep MODEL current from traffic that raised no incident; make it if there is none.")
 ]
-TimeZone = Annotated[str | None, Option(metavar="ZONE", help="Of times that name no zone; UTC if not given.")]
+TimeZone = Annotated[str | None, Option(metavar="ZONE", help="The zone of times that have none. Default: UTC.")]
 Cluster = Annotated[str | None, Option(metavar="local|ADDRESS", help="Have Dask workers read the files.")]
 HistoryAge = Annotated[
     str | None, Option(metavar="DURATION", help="How long the state keeps connections. Remembered.", show_default="30d")

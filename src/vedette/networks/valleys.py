@@ -7,7 +7,7 @@ cluster stays whole beside tight ones.
 A valley is a stretch of about a third of that line with under 3/4 of the density at both ends, by more than chance. A
 cluster needs three rows, and about ten unless it lies far out. Overlapping clusters are joined, and coarsely rounded
 data in one or two columns gives a cluster per common value; a `separation` suits both better.
-`benchmarks.bench_valleys` gets the right count in 99, 100, 95 and 83 of 100 scenes whose blobs are 20, 10, 8 and 6
+The `valleys` benchmark gets the right count in 99, 100, 95 and 83 of 100 scenes whose blobs are 20, 10, 8 and 6
 standard deviations apart.
 """
 

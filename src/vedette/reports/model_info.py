@@ -59,7 +59,7 @@ def _traffic_facts(model: TrafficModel) -> dict[str, str]:
 def _triage(triage: Triage) -> str:
     true, false = int(triage.true.sum()), int((~triage.true).sum())
     if not (trial := triage.trial):
-        needs = f"verdicts on behaviours towards {MIN_VERDICTS} destinations, at least {MIN_EACH} of each kind"
+        needs = f"verdicts on {MIN_VERDICTS} destinations, at least {MIN_EACH} of each kind"
         return f"not in use: it needs {needs}, and has {true} true and {false} false"
     right = f"held out, it was right on {trial.true_right} of {true} true and {trial.false_right} of {false} false"
     lowered = f", and would have lowered {trial.true_lowered} true" * bool(trial.true_lowered)
