@@ -108,7 +108,8 @@ def clusters(model: Model, as_json: Json = False) -> None:
     from vedette.scoring.summaries import ranked
 
     loaded = Detector.load(model)
-    summaries = ranked(loaded.describe() + loaded.describe_channels())
+    if not (summaries := ranked(loaded.describe() + loaded.describe_channels())):
+        display.say(f"{model} has no clusters yet; `--learn` makes them from a week of traffic.")
     display.emit(json.dumps(summaries, indent=2) if as_json else "\n\n".join(card(summary, 2) for summary in summaries))
 
 

@@ -61,6 +61,7 @@ class View:
 
     def __init__(self, model: Detector, last: "View | None") -> None:
         self.model, self.training_id = model, training_id(model)
+        self.has_clusters = not model.sample.is_empty()  # which `--learn` with no model gives after a week
         self._geometry: Geometry
         if not last or last.training_id != self.training_id:
             self._geometry = Geometry(model, ClusterMap(model.clusters))
@@ -86,7 +87,8 @@ class View:
     def unlabelled(self) -> int:
         clusters = self.model.clusters
         of_channels = self.model.cluster_ids - clusters.trained.keys() - self.model.given.keys()
-        return sum(clusters.label(cluster).origin == "baseline" for cluster in clusters.trained) + len(of_channels)
+        asked = clusters.trained if self.has_clusters else ()
+        return sum(clusters.label(cluster).origin == "baseline" for cluster in asked) + len(of_channels)
 
 
 class ConsoleState:
@@ -105,7 +107,8 @@ class ConsoleState:
             AllowList.load(allow)
         self.rulebook.refresh()
         self.traffic = StoredTraffic(store)
-        _ = self.view().layout, self.view().summaries, self.enriched(store.incidents(limit=1))  # for a quick first page
+        _ = self.view().has_clusters and self.view().layout, self.view().summaries
+        _ = self.enriched(store.incidents(limit=1))  # for a quick first page
 
     def view(self) -> View:
         """The view of the model that is on disk now."""

@@ -36,6 +36,8 @@ class Summariser(ABC):
 
     def survey(self) -> Survey:
         model = self.model
+        if model.sample.is_empty():  # as in the first week of `--learn`
+            return Survey([], [], np.empty((0, model.encoder.starts[-1])), np.empty(0), np.empty(0), {})
         sample = model.sample.with_columns(cluster=model.clusters.owners[model.sample["prototype"]]).sort("sample_key")
         examples = pl.struct(self._example()).head(MAX_EXAMPLES)
         groups = sample.group_by("cluster").agg(size=pl.sum("weight"), examples=examples).sort("cluster")
@@ -46,6 +48,8 @@ class Summariser(ABC):
 
     def summaries(self, survey: Survey) -> list[dict[str, Any]]:
         """One JSON-ready object per cluster. `share` is of the training rows."""
+        if not survey.groups:
+            return []
         model, encoder, normal = self.model, self.model.encoder, self.model.normal(self.model.sample)
         normal = self._reweighted(normal if len(normal) else model.sample)
         usual = _typical(normal.with_columns(cluster=0), encoder.columns)
