@@ -1,23 +1,18 @@
 """The real capture programs, between two test hosts."""
 
 import os
-import re
+import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
-
-import pytest
 
 from tests.packets.messages import answer, hello, query, records, request, response
 from tests.sensor.lab import CLIENT, SERVER, VEDETTE, WIRE, Running, is_running, knock, until, watching
 from vedette import read
 from vedette.connections import Traffic
 from vedette.sensor.position import load_position
-
-MANUAL = Path(__file__).parents[2] / "docs" / "sensor.md"
 
 
 def only_scan(store):
@@ -26,12 +21,11 @@ def only_scan(store):
     return record.incident
 
 
-def test_the_units_command_announces_a_scan_on_a_quiet_link_after_tcpdump_has_died(program, unit, hosts, model, store):
+def test_a_scan_is_announced_on_a_quiet_link_after_tcpdump_has_died(program, hosts, model, store):
     client, server = hosts
-    command = re.search(r"^ExecStart=\S+ watch (.*)", unit.replace("\\\n", ""), re.MULTILINE)[1]
-    ours = re.sub(r"/var/(lib|log)/vedette", str(model.parent), command).replace("eth0", WIRE)
-    (alerts := model.with_name("alerts.json")).touch(), model.with_name("allow.toml").touch()
-    with watching(*ours.split(), "--filter", "tcp", on=server) as sensor:
+    (alerts := model.with_name("alerts.json")).touch()
+    options = ["-i", WIRE, "--filter", "tcp", "--state", store.folder, "--format", "eve", "-o", alerts]
+    with watching(model, *options, on=server) as sensor:
         (first,) = sensor.children(Path(program("tcpdump")).name)
         os.kill(first, signal.SIGKILL)
         sensor.said("Starting it again")
@@ -75,6 +69,15 @@ def test_missing_rights_and_a_wrong_filter_are_explained(program, hosts, tmp_pat
     with Running(*hosts[1], *record, "--filter", "-w stolen", cwd=tmp_path) as recorder:
         assert "syntax error" in recorder.end(1, None)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tcpdump_that_asks_for_a_withheld_capability_is_explained(program, hosts, tmp_path):
+    subprocess.run([program("setcap"), "cap_net_raw,cap_net_admin=eip", shutil.copy(program("tcpdump"), tmp_path)])
+    bounded = [*hosts[1], program("setpriv"), "--bounding-set", "-net_admin", "env", f"PATH={tmp_path}"]
+    with Running(*bounded, VEDETTE, "record", "-i", WIRE, "--for", "1", "-o", tmp_path / "a.csv") as recorder:
+        said = recorder.end(1, None)
+    assert f"{tmp_path}/tcpdump cannot start, since its file has CAP_NET_ADMIN" in said
+    assert "CapabilityBoundingSet" in said
 
 
 def test_record_keeps_what_it_has_when_it_is_interrupted(program, hosts, tmp_path):
@@ -157,14 +160,3 @@ def test_netflow_from_softflowd(program, hosts, model, store, tmp_path):
         sensor.end()
     assert only_scan(store).port_count > 250 and store.health().connections == 300
     assert not is_running(collector, "nfcapd") and not list((store.folder / "netflow").iterdir())
-
-
-@pytest.fixture
-def unit():
-    return textwrap.dedent(re.search(r"```ini\n(.*?) *```", MANUAL.read_text(), re.DOTALL)[1])
-
-
-def test_systemd_accepts_the_unit(program, unit, tmp_path):
-    (path := tmp_path / "vedette.service").write_text(unit.replace("/opt/vedette/bin/vedette", str(VEDETTE)))
-    done = subprocess.run([program("systemd-analyze"), "verify", path], capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and "vedette.service" not in done.stderr, done.stderr

@@ -19,6 +19,7 @@ from vedette.errors import VedetteError
 from vedette.names.join import CAPTURED, NameJoin
 from vedette.packets.reader import BLOCK, CaptureReader
 from vedette.packets.trimming import START_BYTES, Splitter
+from vedette.sensor.capabilities import why_refused
 from vedette.sensor.feed import Batch, Feed
 from vedette.sensor.position import load_position, pack_position
 from vedette.sensor.subprocesses import Restarts, Subprocess
@@ -91,16 +92,21 @@ class Tap:
         programs = {"tcpdump": (tcpdump, "listening on"), "dumpcap": (dumpcap, "File: -")}
         if not (paths := {name: path for name in programs if (path := shutil.which(name))}):
             raise VedetteError("capturing needs tcpdump or dumpcap: install one, as with `apt install tcpdump`")
-        for name in paths:
+        unstartable = ""
+        for name, path in paths.items():
             try:
                 return Subprocess([name, *programs[name][0]], programs[name][1], self._hear)
+            except PermissionError:
+                unstartable = unstartable or why_refused(path)
             except VedetteError as error:
                 if not _REFUSED.search(str(error)):
                     raise VedetteError(f"cannot capture on {interface}: {error}") from error
+        if unstartable:
+            raise VedetteError(f"cannot capture on {interface}: {unstartable}")
         raise VedetteError(
             f"no permission to capture on {interface}; grant it once with "
             f"`sudo setcap cap_net_raw=ep {next(iter(paths.values()))}`, or run as a service with "
-            "AmbientCapabilities=CAP_NET_RAW"
+            "AmbientCapabilities=CAP_NET_RAW, which `vedette init` writes"
         )
 
     def _hear(self, line: str) -> bool:
