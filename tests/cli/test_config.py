@@ -151,7 +151,7 @@ def test_model_may_be_left_out_before_other_arguments(config, tmp_path):
         ('\nhistory-age = "a week"', "line 2: history-age: 'a week' is not a length of time"),
         ('history-age = "1d"\nhistory_age = "2d"', "line 2: history-age is given twice"),
         ("limit = 3", "line 1: unknown key 'limit'; it belongs under [incidents]"),
-        ("[serve]\nport = 1\nlearn = true", "line 3: unknown key 'learn'; it is not for serve, so move it above"),
+        ("[serve]\nport = 1\nkeep = 9", "line 3: unknown key 'keep'; it is not for serve, so move it above"),
         ('[incidents]\nseverity = ["high", "grave"]', "line 2: severity: "),
         ("\n[wacth]\nkeep = 1", "line 2: unknown key 'wacth'; did you mean 'watch'?"),
         ("keep = 1\nkeep = 2\n", "not valid TOML: Cannot overwrite a value (at line 2"),

@@ -17,6 +17,7 @@ from vedette.cli import (
     evaluate,
     flows,
     hunt,
+    init,
     notify,
     reproduce,
     rules,
@@ -38,7 +39,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (demo, hunt, flows, train, evaluate, compare, detect, watch, notify, rules, search, serve, reproduce):
+_GROUPS = demo, hunt, init, flows, train, evaluate, compare, detect, watch, notify, rules, search, serve, reproduce
+for group in _GROUPS:
     app.add_typer(group.commands)
 adopt(app)
 

@@ -1,7 +1,7 @@
 """What every command does with its arguments: refuse a repeated option that would be lost, and take `--config`."""
 
 import os
-import re
+from contextlib import nullcontext
 from copy import copy
 from pathlib import Path
 from typing import Annotated, Any
@@ -83,16 +83,8 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        """An error that quotes a value from the file, or else names an option from it, says where that is."""
-        try:
+        with self._file.blaming(self._from_file) if self._file else nullcontext():
             return super().invoke(ctx)
-        except UsageError as error:
-            said, settings = str(error), self._from_file.items()
-            quoted = [one for _, one in settings if any(repr(value) in said for value in _listed(one.value))]
-            named = [one for key in re.findall(r"--([\w-]+)", said) if (one := self._from_file.get(key))]
-            if not (self._file and (quoted or named)):
-                raise
-            raise UsageError(f"{self._file.place((quoted or named)[0].where)}: {said}") from error
 
     def _given(self, ctx: Context, args: list[str]) -> tuple[dict[str, list[Any]], list[str]]:
         """Every value that each option has on the command line, and the words that belong to no option."""
@@ -128,7 +120,3 @@ def _is_model(path: Path, configured: Path) -> bool:
         return False
     with path.open("rb") as stream:
         return stream.read(8 + len(_MODEL_START))[8:] == _MODEL_START
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

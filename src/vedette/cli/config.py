@@ -5,9 +5,12 @@ named after a command holds options for that command alone.
 """
 
 import logging
+import os
+import re
 import stat
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -60,6 +63,10 @@ def keys_of(command: Any) -> Keys:
     return {p.name: p for p in command.params if isinstance(p, TyperArgument) and p.name == "model"} | options
 
 
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 @cache
 def declared(function: Callable[..., object]) -> Any:
     """The command that Typer makes of a function's, or a dataclass's, annotations."""
@@ -70,9 +77,11 @@ def declared(function: Callable[..., object]) -> Any:
 class ConfigFile:
     """A file that has been checked as a whole, so that a mistake shows in whichever command is run first."""
 
-    def __init__(self, path: Path, commands: Mapping[str, Keys], ctx: Context) -> None:
+    def __init__(self, path: Path, commands: Mapping[str, Keys], ctx: Context, text: str | None = None) -> None:
+        """`text` is that of a file which is yet to be written."""
         self.path, self._commands, self._ctx = path, commands, ctx
-        self._text, mode = _read(path)
+        self._text, mode = _read(path) if text is None else (text, 0)
+        self._is_draft = text is not None
         try:
             document = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -90,6 +99,19 @@ class ConfigFile:
         keys, skipped = self._commands[command], _NOT_FOR_QUERIES if command in _QUERIES else ()
         shared = {key: setting for key, setting in self._shared.items() if key in keys and key not in skipped}
         return shared | self._own.get(command, {})
+
+    @contextmanager
+    def blaming(self, settings: Mapping[str, Setting]) -> Iterator[None]:
+        """An error that quotes the value of one of these, or else names its option, is given that one's line."""
+        try:
+            yield
+        except UsageError as error:
+            said = str(error)
+            quoted = [one for one in settings.values() if any(repr(value) in said for value in listed(one.value))]
+            named = [settings[key] for key in re.findall(r"--([\w-]+)", said) if key in settings]
+            if not (quoted or named):
+                raise
+            raise self._error((quoted or named)[0].where, said) from error
 
     def place(self, where: tuple[str | int, ...]) -> str:
         """The file and line of a key. TOML parsers keep no lines, so ever longer starts of the file are parsed."""
@@ -159,7 +181,7 @@ class ConfigFile:
             raise self._error(where, f"{key} must be a number or a text that is not empty ({parameter.metavar or key})")
         try:
             if parameter.type_descriptor.is_path:
-                return self.path.absolute().parent / Path(text).expanduser()
+                return Path(os.path.normpath(self.path.absolute().parent / Path(text).expanduser()))
             if "|" in (parameter.metavar or ""):
                 text = chosen(text, parameter.metavar or "")
             _PARSERS.get(parameter.metavar, str)(text)
@@ -169,7 +191,7 @@ class ConfigFile:
         return checked[0] if parameter.multiple else checked
 
     def _error(self, where: tuple[str | int, ...], problem: str) -> UsageError:
-        return UsageError(f"{self.place(where)}: {problem}")
+        return UsageError(problem if self._is_draft else f"{self.place(where)}: {problem}")
 
 
 def _read(path: Path) -> tuple[str, int]:

@@ -71,14 +71,7 @@ def watch(
     ] = None,
 ) -> None:
     """Guard a network: report incidents as they begin, until stopped."""
-    if sum(source is not None for source in (interface, follow, netflow)) != 1:
-        raise UsageError("give one of --interface, --follow and --netflow")
-    if capture_filter and interface is None:
-        raise UsageError("--filter goes with --interface; for other sources, use --allow")
-    if timezone and follow is None:
-        raise UsageError("--timezone goes with --follow; packets and NetFlow are timed in UTC")
-    if columns and follow is None:
-        raise UsageError("--columns goes with --follow")
+    check_sources(interface, follow, netflow, capture_filter, timezone, columns)
     stop = _stop_on_signals()
 
     from vedette.names.owners import Owners
@@ -176,6 +169,20 @@ def incidents(
             display.emit("\n".join(map(printable, _details(*enriched_records([store.get(incident)], owners)))))
         else:
             _list(enriched_records([store.get(incident)], owners), alert_format)
+
+
+def check_sources(
+    interface: object, follow: object, netflow: object, capture_filter: object, timezone: object, columns: object
+) -> None:
+    """Refuse options that do not go together. `init` asks too."""
+    if sum(source is not None for source in (interface, follow, netflow)) != 1:
+        raise UsageError("give one of --interface, --follow and --netflow")
+    if capture_filter and interface is None:
+        raise UsageError("--filter goes with --interface; for other sources, use --allow")
+    if timezone and follow is None:
+        raise UsageError("--timezone goes with --follow; packets and NetFlow are timed in UTC")
+    if columns and follow is None:
+        raise UsageError("--columns goes with --follow")
 
 
 def _follower(path: Path, timezone: str | None, columns: str | None) -> "Feed":

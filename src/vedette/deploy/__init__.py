@@ -1,0 +1,1 @@
+"""What `vedette init` needs: the machine's sources of traffic, the services' account and units, and checks of them."""

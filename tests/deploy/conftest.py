@@ -1,0 +1,3 @@
+from tests.sensor.conftest import hosts, root
+
+__all__ = ["hosts", "root"]
