@@ -1,28 +1,55 @@
-"""The wheel holds the whole product, and runs away from the checkout."""
+"""A wheel and a git URL each hold the whole product, and run the demo away from the checkout.
+
+pip installs them into a folder, and the dependencies are those of this environment.
+"""
 
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from vedette import Detector, __version__
-from vedette.simulate.office import office_day
-from vedette.simulate.zeek import write_zeek_log
+from vedette import __version__
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """A folder into which the wheel has been unpacked, which is all that installing does to it."""
-    folder = tmp_path_factory.mktemp("installed")
+def wheel(folder, _):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT], check=True)
-    (wheel,) = folder.glob("*.whl")  # built from the source archive, so that is whole too
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder / "site")
+    (built,) = folder.glob("*.whl")  # built from the source archive, so that is whole too
+    return built
+
+
+def git_url(folder, program):
+    """Of a repository with the files as they are now, so that one that git ignores is missed here too."""
+    git = [
+        program("git"),
+        f"--git-dir={folder / 'vedette.git'}",
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@invalid",
+    ]
+    subprocess.run([*git, "init", "--quiet", "--bare"], check=True)
+    for step in ("add .gitignore LICENSE README.md pyproject.toml src", "commit --quiet --message=Test"):
+        subprocess.run([*git, f"--work-tree={ROOT}", *step.split()], cwd=ROOT, check=True)
+    return f"git+{(folder / 'vedette.git').as_uri()}"
+
+
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def site(request, program, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    options = [
+        "--quiet",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-compile",
+        "--target",
+        folder / "site",
+    ]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, request.param(folder, program)], check=True)
     return folder / "site"
 
 
@@ -30,21 +57,20 @@ def files(package):
     return {path.relative_to(package) for path in package.rglob("*.*") if "__pycache__" not in path.parts}
 
 
-def test_the_wheel_holds_every_file_of_the_package(site):
+def test_every_file_of_the_package_is_installed(site):
     assert files(site / "vedette") == files(ROOT / "src/vedette")
     assert {".html", ".css", ".js", ".svg", ".typed"} <= {path.suffix for path in files(site / "vedette")}
-    assert "vedette = vedette.cli:main" in next(site.glob("*.dist-info/entry_points.txt")).read_text()
 
 
-def test_it_runs_outside_the_checkout(site, tmp_path):
-    def run(*arguments, **variables):
+def test_the_demo_runs_outside_the_checkout(site, tmp_path):
+    def run(*command, **variables):
         environment = os.environ | {"PYTHONPATH": str(site)} | variables
-        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
-    assert run("-c", "import vedette; print(vedette.__file__)").startswith(str(site))
-    assert run("-m", "vedette", "--version") == f"vedette {__version__}\n"
-    completed = run("-m", "vedette", _VEDETTE_COMPLETE="complete_bash", COMP_WORDS="vedette de", COMP_CWORD="1")
+    script = site / "bin/vedette"
+    assert run(sys.executable, "-c", "import vedette; print(vedette.__file__)").startswith(str(site))
+    assert run(sys.executable, "-m", "vedette", "--version") == f"vedette {__version__}\n"
+    completed = run(script, _VEDETTE_COMPLETE="complete_bash", COMP_WORDS="vedette de", COMP_CWORD="1")
     assert completed.split() == ["demo", "detect"]
-    Detector.train(office_day(0).drop("label")).save(tmp_path / "model")
-    write_zeek_log(office_day(1, attacks=["scan"]), tmp_path / "conn.log")
-    assert "Port scan: " in run("-m", "vedette", "detect", "model", "conn.log")
+    shown = run(script, "demo")
+    assert "Port scan: " in shown and "is incident" in shown and "was missed" not in shown
