@@ -1,7 +1,7 @@
 """Stands in for `systemctl enable --now`, where systemd is not PID 1.
 
 Each unit's own commands run with its account, groups, capabilities, environment and view of the files. Its filters of
-system calls and addresses are not applied. What it prints goes to /run/NAME.log.
+system calls and addresses are not applied. What it prints goes to /run/NAME.log, and its PID to /run/NAME.pid.
 """
 
 import shlex
@@ -46,10 +46,11 @@ def script(unit):
 
 def start(name):
     unit = settings(Path(f"/etc/systemd/system/{name}.service").read_text())
-    log = Path(f"/run/{name}.log").open("a")  # noqa: SIM115
-    output = Path(unit["StandardOutput"][0].removeprefix("truncate:")).open("w") if unit["StandardOutput"] else log  # noqa: SIM115
-    command = ["unshare", "--mount", "sh", "-ec", script(unit)]
-    subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=log, cwd="/", start_new_session=True)
+    log, command = Path(f"/run/{name}.log"), ["unshare", "--mount", "sh", "-ec", script(unit)]
+    output = Path(unit["StandardOutput"][0].removeprefix("truncate:")) if unit["StandardOutput"] else log
+    with output.open("a") as out, log.open("a") as err:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd="/")
+    Path(f"/run/{name}.pid").write_text(str(process.pid))
 
 
 if __name__ == "__main__":

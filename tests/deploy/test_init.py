@@ -180,6 +180,7 @@ def test_what_cannot_work_fails(init, site, log):
     ("words", "message"),
     [
         (["--netflow", "nonsense"], "--netflow"),
+        (["--follow", "/var/log/x.log", "--notify", "nonsense://x"], "--notify number 1"),
         (["--follow", "/var/log/a\nExecStart=b/conn.log"], "a systemd unit cannot name"),
         (["--follow", "/var/log/x.log", "--timezone", "Mars/Olympus"], "Mars/Olympus"),
         (["--follow", "/var/log/x.log", "--user", "a\nb"], "not the name of an account"),

@@ -5,6 +5,7 @@ and `systemctl` is the script beside this file. The kernel cache is copied, whic
 """
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -74,6 +75,12 @@ for call in range(100):
         link.sendall(b"hello" * 10), link.recv(1000)
     time.sleep(2)
 """
+BROWSER = """
+import re, sys, urllib.parse, urllib.request
+browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor)
+root = re.search('data-root="(.*?)"', browser.open(sys.argv[1]).read().decode())[1]
+print(browser.open(urllib.parse.urljoin(sys.argv[1], root + "/incidents")).read())
+"""
 
 
 def blocks(language):
@@ -140,19 +147,20 @@ def test_from_nothing_to_a_scan_and_a_beacon_at_the_receiver(program, machine, h
         with Running(*client, sys.executable, "-c", BEACON):
             knock(client)
             until(lambda: delivered("scan", CLIENT))
-            until(lambda: delivered("beacon", CLIENT, OUTSIDE), 150)
+            until(lambda: delivered("beacon", CLIENT, OUTSIDE.replace(".", "[.]")), 150)
         until(lambda: "Open that address" in machine.log("vedette-console"))
-        incidents, address = map(machine.run, daily)
+        _, incidents, address = map(machine.run, daily)
+        until(lambda: delivered("test alert"))
     assert " scan " in incidents and " beacon " in incidents and len(incidents.splitlines()) == 2
     assert "token" not in machine.log("vedette-console").replace("its token", "")
-    visit = "import sys, urllib.request as r; print(r.build_opener(r.HTTPCookieProcessor).open(sys.argv[1]).read())"
-    assert CLIENT in machine.run(f"{sys.executable} -c '{visit}' '{address.strip()}'")
+    assert CLIENT in machine.run(shlex.join([sys.executable, "-c", BROWSER, address.strip()]))
 
     # The line for cron, as cron runs it, once the sensor has stopped. This Python may lie in root's home.
-    machine.run("pkill -u vedette -f 'vedette watch'")
+    machine.run("kill $(cat /run/vedette.pid)")
     until(lambda: "Stopped" in machine.log("vedette"))
     (logs := machine.files / "opt/zeek/logs/current").mkdir(parents=True)
-    write_zeek_log(office_day(100, attacks=["scan"]), logs / "conn.log")
+    write_zeek_log(office_day(100, attacks=["scan"]), tmp_path / "conn.log")
+    shutil.copy(tmp_path / "conn.log", logs)
     machine.run(f"chmod -R a+rX /opt/zeek; mount --mkdir --bind {sys.base_prefix} /run/python")
     if Path(sys.base_prefix).is_relative_to("/root"):
         machine.run(f"mount -t tmpfs -o mode=755 none /root; mount --mkdir --bind /run/python {sys.base_prefix}")

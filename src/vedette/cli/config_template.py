@@ -22,9 +22,10 @@ _TAIL = """\
 """
 _HELP = {  # where the command's own is about its command line
     "model": "The model. With `learn`, the sensor makes it.",
+    "notify": "Send alerts by e-mail, chat or push, to Apprise URLs. Here and in webhook and syslog, an entry can be "
+    'a table: {url="URL", min-severity="high", format="short", notices=["digest"], name="phone"}.',
     "port": "The console's port, on 127.0.0.1.",
 }
-_MORE = {"notify": 'An entry can be a table: {url = "...", min-severity = "high"}.'}
 
 
 def config_text(folder: Path, commands: Mapping[str, Keys], values: Mapping[str, object]) -> str:
@@ -35,7 +36,7 @@ def config_text(folder: Path, commands: Mapping[str, Keys], values: Mapping[str,
     blocks = [_HEAD.format(folder=folder)]
     for key in dict.fromkeys([*values, *keys]):
         parameter = keys[key]
-        said = f"{_HELP.get(key, parameter.help or '').replace(' Repeatable.', '')} {_MORE.get(key, '')}"
+        said = f"{_HELP.get(key, parameter.help or '').replace(' Repeatable.', '')} "
         if choices := parameter.type_descriptor.choices:
             said += f"One of {', '.join(map(str, choices))}."
         line = tomlkit.dumps({key: values[key] if key in values else _example(parameter)})

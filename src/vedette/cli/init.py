@@ -11,7 +11,8 @@ from typer import Argument, Context, Option, Typer, confirm, prompt
 
 from vedette.cli import display
 from vedette.cli.command import configurable
-from vedette.cli.config import ConfigFile, listed
+from vedette.cli.config import RECEIVER_KEYS, ConfigFile, listed
+from vedette.cli.notify import check_receivers
 from vedette.cli.options import TimeZone
 from vedette.cli.serve import PORT, Port
 from vedette.errors import UsageError, VedetteError
@@ -159,6 +160,7 @@ def _site(file: ConfigFile, user: str) -> "Site":
 
     with file.blaming(file.settings("watch")):
         check_sources(*(values.get(key) for key in (*_SOURCE_KEYS, "filter", "timezone", "columns")))
+        check_receivers({key: all_of(key) for key in RECEIVER_KEYS}, values.get("format", "text"))
         if "timezone" in values:
             named_zone(values["timezone"])
         collectors = [host_and_port(address, "--netflow") for address in all_of("netflow")]
@@ -171,7 +173,7 @@ def _site(file: ConfigFile, user: str) -> "Site":
         ports={key: values[key] for key in ("port", "metrics") if values.get(key)},
         inputs=all_of("threats", "geoip", "allow", *["model"] * (not values.get("learn"))),
         outputs=[values["state"], *(path.parent for path in all_of("model", "allow", "output"))],
-        notifies=bool(all_of("notify", "webhook", "syslog")),
+        notifies=bool(all_of(*RECEIVER_KEYS)),
     )
     for need in site.needs:
         quoted(need.within)

@@ -157,6 +157,12 @@ def notify(
     return None
 
 
+def check_receivers(entries: dict[str, list[ReceiverEntry]], form: str) -> None:
+    """Refuse what `watch` would refuse. Nothing is sent."""
+    pairs = [(key, entry) for key, own in entries.items() for entry in _with_settings(key, own)]
+    Alerting(pairs, None, None, None, is_typed=False).receivers(form)
+
+
 def _test(receivers: list["Receiver"]) -> None:
     from vedette.sensor.notices import notice
 
