@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 from tests.golden.files import EXPECTED, FOLDER, FOLLOWED, MODEL, state_folder, unzipped
 from tests.sensor.lab import until, watching
-from tests.sensor.test_delivery import webhook
+from tests.sensor.mocks import web_server
 from vedette import Detector
 from vedette.store.store import Store
 
@@ -98,8 +98,10 @@ def test_a_store_lists_and_exports_what_it_held(name, tmp_path):
 def test_watch_resumes_at_its_position_continues_its_incidents_and_delivers(log, tmp_path):
     expected, state = EXPECTED["watch"], state_folder("watch", tmp_path)
     lines = log.read_bytes().splitlines()
-    with webhook(lambda: 200) as (address, taken), Store(state) as store:
-        with watching(MODEL, "--follow", FOLLOWED, "--state", state, "--webhook", address, cwd=tmp_path) as sensor:
+    with web_server() as (address, taken), Store(state) as store:
+        with watching(
+            MODEL, "--follow", FOLLOWED, "--state", state, "--webhook", f"http://{address}", cwd=tmp_path
+        ) as sensor:
             until(lambda: store.health().running and store.health().connections >= len(lines) - EXPECTED["cut"])
             until(lambda: len(taken) >= len(expected["before"]))
             sensor.end()
@@ -107,7 +109,7 @@ def test_watch_resumes_at_its_position_continues_its_incidents_and_delivers(log,
         assert [day[:2] for day in days(store)] == [day[:2] for day in expected["days after"]]
         assert_among(settled(expected["after"]), stored(store))
     for incident in expected["before"]:
-        assert sum(incident["id"] in body["text"] for _, _, body in taken) == 1
+        assert sum(incident["id"] in request.json["text"] for request in taken) == 1
         assert not any(incident["id"] in line for line in sensor.out)
 
 

@@ -6,6 +6,7 @@ import pytest
 from tests.conftest import missing
 from tests.sensor.lab import two_hosts
 from vedette import Detector
+from vedette.sensor import delivery
 from vedette.simulate.attacks import ATTACKS
 from vedette.simulate.office import office_day
 from vedette.simulate.zeek import write_zeek_log
@@ -51,6 +52,14 @@ def expected(detector, day_log):
 def store(tmp_path):
     with Store(tmp_path / "state") as opened:
         yield opened
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Deliveries that retry and end without the usual waits."""
+    monkeypatch.setattr(delivery, "_FIRST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr(delivery, "_POLL_SECONDS", 0.5)
+    monkeypatch.setattr(delivery, "SHUTDOWN_SECONDS", 0.5)
 
 
 @pytest.fixture(scope="session")

@@ -67,8 +67,11 @@ def web_server(answer=lambda request: 200):
 
 
 @contextmanager
-def mail_server(answer=lambda mail: 250, recipient=250):
-    """Gives an Apprise URL, and the mails that were accepted. `answer` gives the code for a mail's content."""
+def mail_server(answer=lambda mail: 250):
+    """Gives an Apprise URL, and the mails that were accepted. `answer` gives the code for a mail's content.
+
+    It knows no recipient called "nobody".
+    """
     taken = []
 
     class Handler(StreamRequestHandler):
@@ -76,7 +79,7 @@ def mail_server(answer=lambda mail: 250, recipient=250):
             self.wfile.write(b"220 mock\r\n")
             for line in self.rfile:
                 verb = line[:4].upper()
-                code = {b"RCPT": recipient, b"QUIT": 221}.get(verb, 250)
+                code = 550 if b"<nobody@" in line else 221 if verb == b"QUIT" else 250
                 if verb == b"DATA":
                     self.wfile.write(b"354 go on\r\n")
                     content = b"".join(iter(lambda: self.rfile.readline() or b".\r\n", b".\r\n"))
@@ -110,3 +113,9 @@ def trickling(start):
 
 def delivering(store, *receivers):
     return closing(Delivery(store, list(receivers), threading.Event()))
+
+
+def report(store, going, incidents):
+    """Store incidents and queue their alerts, as a sensor does."""
+    with store.writing():
+        going.queue(store.save(incidents, still_open=True))

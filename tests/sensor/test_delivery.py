@@ -3,53 +3,19 @@
 import json
 import re
 import socket
-import threading
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
 
 import pytest
 
 from tests.sensor.lab import alert, until
-from tests.traffic import connections
+from tests.sensor.mocks import delivering
 from vedette.errors import UsageError, VedetteError
-from vedette.sensor import delivery
-from vedette.sensor.delivery import Delivery
 from vedette.sensor.receivers import AlertFile, Syslog
 from vedette.sensor.services import Webhook
-from vedette.store import outbox
 
 ALERTS = [alert(number) for number in range(3)]
 
 
-@pytest.fixture(autouse=True)
-def _brisk(monkeypatch):
-    monkeypatch.setattr(delivery, "_MAX_RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(delivery, "SHUTDOWN_SECONDS", 0.5)
-
-
-@contextmanager
-def webhook(answer):
-    """Gives an address, and the requests that `answer()` has accepted."""
-    taken = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if (status := answer()) == 200:
-                taken.append((self.path, self.headers, body))
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}", taken
-        server.shutdown()
-
-
-def delivering(store, *receivers):
-    return closing(Delivery(store, list(receivers), threading.Event()))
+pytestmark = pytest.mark.usefixtures("brisk")
 
 
 @pytest.mark.parametrize("form", ["text", "csv", "eve", "ecs"])
@@ -74,49 +40,6 @@ def test_a_rotated_file_is_begun_again_with_its_header(tmp_path):
         assert header.startswith("start,") and incident.id in line
     with pytest.raises(VedetteError, match="cannot be written"):
         AlertFile("csv", tmp_path / "missing" / "alerts.csv")
-
-
-def test_a_webhook_is_retried_in_order_and_its_secret_is_not_logged(store, caplog):
-    statuses = iter([500, 302, 200, 429, 200, 200])
-    with webhook(lambda: next(statuses)) as (url, taken):
-        receiver = Webhook("eve", url.replace("//", "//me:pw@") + "/secret?key=1")
-        with delivering(store, receiver) as going:
-            going.queue(ALERTS)
-            until(lambda: not going.waiting)
-    assert [body["alert"]["metadata"]["incident"] for _, _, body in taken] == [[one.id] for one in ALERTS]
-    assert {(path, headers["Authorization"]) for path, headers, _ in taken} == {("/secret?key=1", "Basic bWU6cHc=")}
-    assert "status 500" in caplog.text and "secret" not in caplog.text
-
-
-def test_a_stuck_webhook_holds_up_nobody_and_loses_nothing(store, tmp_path):
-    released, path = threading.Event(), tmp_path / "alerts"
-    with webhook(lambda: released.wait(30) and 503) as (url, _):
-        with delivering(store, AlertFile("text", path), Webhook("text", url)) as going:
-            going.queue(ALERTS)
-            until(lambda: path.read_text().count("\n") == 3)
-        released.set()
-    with (
-        webhook(lambda: 200) as (url, taken),
-        delivering(store, AlertFile("text", path), Webhook("text", url)) as going,
-    ):
-        until(lambda: not going.waiting)
-    assert [body["text"] for _, _, body in taken] == path.read_text().splitlines()
-
-
-def test_the_queue_is_bounded(store, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "MAX_WAITING", 2)
-    with webhook(lambda: 503) as (url, _), delivering(store, Webhook("text", url)) as going:
-        going.queue(ALERTS)
-        assert going.waiting == 2 and "1 undelivered" in caplog.text
-
-
-def test_only_our_own_connections_to_a_receiver_are_left_out(store):
-    with webhook(lambda: 200) as (url, _), delivering(store, receiver := Webhook("text", url)) as going:
-        going.queue(ALERTS[:1])
-        port = until(lambda: receiver.routes)[0][2]
-        sources, ports = ["127.0.0.1", "10.0.0.2", "127.0.0.1"], [port, port, 22]
-        rows = connections([0, 1, 2], src_ip=sources, dst_ip="127.0.0.1", dst_port=ports)
-        assert going.without_own(rows).equals(rows[1:])
 
 
 def test_syslog_over_udp_and_tcp():

@@ -10,8 +10,8 @@ import re
 from vedette.text import printable
 
 _LOOKALIKES = str.maketrans({"@": "[at]", "<": "‹", "*": "∗", "`": "'", "~": "∼", "|": "¦", "#": "♯", "$": "＄"})
-# Browsers take these for the dot in a host name (UTS 46).
-_DOTS = str.maketrans("。．｡", "...")
+# Browsers take the first three for the dot in a host name (UTS 46), and some services the others for their own.
+_EQUIVALENTS = str.maketrans("。．｡＠＃", "...@#")
 # RFC 1918. These are the defender's own hosts, and must stay easy to copy and search for.
 _PRIVATE = r"(?:10\.\d{1,3}|172\.(?:1[6-9]|2\d|3[01])|192\.168)\.\d{1,3}\.\d{1,3}"
 _SEPARATORS = re.compile(
@@ -37,7 +37,7 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"(:?)')
 
 
 def defang(line: str) -> str:
-    line = printable(line).translate(_DOTS)
+    line = printable(line).translate(_EQUIVALENTS).replace("...", "…")
     line = _SEPARATORS.sub(lambda match: match["kept"] or f"[{match[0]}]", line).translate(_LOOKALIKES)
     for pattern, replacement in _REPLACEMENTS:
         line = pattern.sub(replacement, line)

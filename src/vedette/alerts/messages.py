@@ -52,10 +52,10 @@ def message(alert: Alert) -> Message:
         "To": f"{wording.whom(incident)} on {wording.ports(incident)}",
         "Why": incident.reason,
         "When": f"{wording.when(incident)}, {wording.extent(incident)}",
-        "Process": ", ".join(incident.processes),
-        "Suricata": "; ".join(incident.ids_alerts),
         "Next": _NEXT_STEPS.get(incident.verdict, _LABELLED),
         "Details": f"vedette incidents {incident.id}",
+        "Process": ", ".join(incident.processes),
+        "Suricata": "; ".join(incident.ids_alerts),
     }
     severity = f"{'now ' * isinstance(alert, Rise)}{SEVERITIES[incident.severity]}"
     title = f"Vedette ({severity}): {incident.verdict} from {_origin(incident)}"
@@ -77,14 +77,14 @@ def summary(alerts: Sequence[Incident | Rise], room: int) -> Message:
     kinds = Counter(incident.verdict for incident in incidents).most_common()
     named = [f"{count:,} {verdict}" for verdict, count in kinds[:_KINDS_NAMED]] + ["..."] * (len(kinds) > _KINDS_NAMED)
     first = datetime.fromtimestamp(min(incident.start or 0 for incident in incidents), UTC).strftime("%Y-%m-%d")
-    head, foot = f"Kinds: {', '.join(named)}", [f"All of them: vedette incidents --since {first}", _sensor()]
-    room -= sum(len(_line(text)) + 1 for text in (title, head, *foot, wording.more(0, len(ranked))))
+    head = [f"Kinds: {', '.join(named)}", f"Details: vedette incidents --since {first}"]
+    room -= sum(len(_line(text)) + 1 for text in (title, *head, _sensor(), wording.more(0, len(ranked))))
     listed: list[str] = []
     for line in map(headline, ranked):
         if (room := room - len(_line(line).encode()) - 1) < 0:
             break
         listed.append(line)
-    return _finished(title, filter(None, (head, *listed, wording.more(len(listed), len(ranked)), *foot)))
+    return _finished(title, filter(None, (*head, *listed, wording.more(len(listed), len(ranked)), _sensor())))
 
 
 def headline(alert: Incident | Rise) -> str:
@@ -142,8 +142,8 @@ def _sensor() -> str:
 
 
 def _line(text: str, limit: int = MAX_LINE) -> str:
-    text = printable(text)
-    return defang(text if len(text) <= limit else f"{text[: limit - 1]}…")
+    text = defang(text[: 2 * limit])
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
 def _finished(title: str, lines: Iterable[str]) -> Message:

@@ -33,7 +33,7 @@ _VARIABLES = {"notify": "VEDETTE_NOTIFY", "webhook": "VEDETTE_WEBHOOK"}
 _LEVELS = {name: level for level, name in SEVERITIES.items()} | {"none": 0}
 _FORMATS = "|".join(("message", "short", *Format))
 _SETTINGS = [field.name.replace("_", "-") for field in fields(ReceiverEntry)[1:]]
-_LAST_SETTING = re.compile(r"(?:^|\s+)([A-Za-z_-]+)=([^\s&]*)\s*$")
+_LAST_SETTING = re.compile(r"(?:^|\s+)([\w-]+)=([^\s&]*)\s*$")
 _NOTIFY_HELP = (
     "Send alerts by e-mail, chat or push, to an Apprise URL. Repeatable. Here and in --webhook and --syslog, "
     f"a receiver's own settings can follow: 'URL min-severity=high format={_FORMATS} notices={','.join(NOTICES)}|none "
@@ -171,12 +171,11 @@ def _test(receivers: list["Receiver"]) -> None:
     failed = False
     for receiver in receivers:
         least, notices = receiver.wanted
-        levels = [f"{', '.join(name for level, name in SEVERITIES.items() if level <= least)} incidents"] * bool(least)
-        kinds = [f"{', '.join(kind for kind in NOTICES if kind in notices)} notices"] * bool(notices)
-        gets = " and ".join(levels + kinds) or "nothing"
+        levels = ", ".join(name for level, name in SEVERITIES.items() if level <= least) or "none"
+        gets = f"Severities: {levels}. Notices: {', '.join(kind for kind in NOTICES if kind in notices) or 'none'}."
         try:
-            receiver.send([notice("test", "test alert", [f"This is only a test. This receiver gets {gets}."])])
-            display.emit(printable(f"{receiver.name}: {receiver.taken}. It gets {gets}."))
+            receiver.send([notice("test", "test alert", ["This is only a test.", gets])])
+            display.emit(printable(f"{receiver.name}: {receiver.taken}. {gets}"))
         except OSError as error:
             display.emit(printable(f"{receiver.name}: FAILED: {error.strerror or error}."))
             failed = True
@@ -191,10 +190,11 @@ def _show(store: Store) -> None:
         return dt.datetime.fromtimestamp(seconds, dt.UTC).strftime(TIME)
 
     rejections, health = Outbox(store).rejections(), store.health()
+    rejected = Counter(rejection.receiver for rejection in rejections)
     if not health or not health.receivers:
         display.say(f"No sensor has reported receivers to {store.folder}; --state says where to look.")
     for one in health.receivers if health else ():
-        facts = [f"min-severity {one.min_severity}", f"{one.waiting:,} waiting", f"{one.rejected:,} rejected"]
+        facts = [f"min-severity {one.min_severity}", f"{one.waiting:,} waiting", f"{rejected[one.name]:,} rejected"]
         facts += [f"last sent {at(one.last_sent)}" if one.last_sent else "nothing sent yet"]
         display.emit(printable(f"{one.name}: {', '.join(facts)}" + (f"; failing: {one.error}" if one.error else "")))
     if rejections:

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 import polars as pl
 
-from vedette.alerts.alert import Notice, incident_in
+from vedette.alerts.alert import Notice
 from vedette.errors import VedetteError
 from vedette.incidents.incident import HIGH, SEVERITIES, Incident
 from vedette.sensor.receivers import DeliveryError, Receiver, RejectedError, Stream
@@ -20,7 +20,7 @@ from vedette.store.store import Store
 from vedette.text import counted
 
 SHUTDOWN_SECONDS = 3.0  # for the receivers, when the sensor stops
-_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 60.0
+_FIRST_RETRY_SECONDS = 0.5  # and twice as long each time
 _POLL_SECONDS = 2.0  # between looks for alerts that another process has asked to send again
 _FAILURES_TO_SUSPECT = 5  # answers in a row, after which the alert itself may be the cause
 _FLUSH_ATTEMPTS, _MAX_FLUSH_WAIT_SECONDS = 3, 15.0  # of a run that must end
@@ -65,8 +65,11 @@ class Delivery:
 
     def without_own(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Without the connections that carry alerts, since an alert about those would cause the next."""
-        for receiver in self.receivers:
-            for source, target, port in list(receiver.routes):
+        routes = [route for receiver in self.receivers for route in list(receiver.routes)]
+        if routes and len(rows):
+            targets = rows["dst_ip"].filter(rows["dst_ip"].is_in([target for _, target, _ in routes]))
+            present = set(targets.unique())
+            for source, target, port in (route for route in routes if route[1] in present):
                 rows = rows.remove(src_ip=source, dst_ip=target, dst_port=port)
         return rows
 
@@ -144,25 +147,25 @@ class _Worker(threading.Thread):
         wait = (self._not_before if attempts == 1 else self._retry_at) - time.monotonic()
         if wait <= 0:
             wait = self._send_all(hold=attempts is None)
-            self._receiver.rest()
             if attempts is not None:
                 self.attempts_left = attempts - 1
                 if attempts == 1 or not wait:
                     return False
         if attempts is not None and wait > _MAX_FLUSH_WAIT_SECONDS:
             return False
-        self.waker.wait(min(wait or _POLL_SECONDS, _POLL_SECONDS))
+        if not self.waker.wait(min(wait or _POLL_SECONDS, _POLL_SECONDS)) and not 0 < wait < _POLL_SECONDS:
+            self._receiver.rest()
         return not self._abandoned
 
     def _send_all(self, *, hold: bool) -> float:
         """Gives the seconds until there is more to do, or 0 if nothing waits."""
-        while not self._abandoned and (batch := self._queue.pending(self._receiver.batch_size)):
-            if self._receiver.summarises:
-                if hold and (held := self._held(batch)) > 0:
-                    return held
-                batch = self._one_message(batch)
+        while not self._abandoned:
+            if hold and self._receiver.summarises and (held := self._held()) > 0:
+                return held
+            if not (batch := self._queue.pending(self._receiver.batch_size)):
+                break
             try:
-                self._deliver(batch)
+                self._deliver(self._one_message(batch) if self._receiver.summarises else batch)
             except OSError as error:
                 receiver = self._receiver
                 if isinstance(error, BrokenPipeError) and isinstance(receiver, Stream) and not receiver.path:
@@ -174,12 +177,11 @@ class _Worker(threading.Thread):
         self._sent = [sent for sent in self._sent if sent > time.monotonic() - _BURST_SECONDS]
         return len(self._sent)
 
-    def _held(self, batch: list[Queued]) -> float:
+    def _held(self) -> float:
         """For how many more seconds alerts should gather into a summary."""
-        incidents = [incident_in(queued.alert) for queued in batch if not isinstance(queued.alert, Notice)]
-        if (excess := self._recent() - BURST) < 0 or len(incidents) < len(batch) or batch[0].again:
+        if (excess := self._recent() - BURST) < 0 or not (severity := self._queue.highest_severity()):
             return 0
-        longest = _MAX_HIGH_GAP_SECONDS if any(one.severity == HIGH for one in incidents) else _MAX_GAP_SECONDS
+        longest = _MAX_HIGH_GAP_SECONDS if severity == HIGH else _MAX_GAP_SECONDS
         return self._sent[-1] + min(_FIRST_GAP_SECONDS * 2 ** min(excess, 20), longest) - time.monotonic()
 
     def _one_message(self, batch: list[Queued]) -> list[Queued]:
@@ -234,7 +236,7 @@ class _Worker(threading.Thread):
     def _failed(self, error: OSError) -> float:
         progress, now = self._progress, time.monotonic()
         asked = error.retry_after if isinstance(error, DeliveryError) else 0
-        wait = max(min(_FIRST_RETRY_SECONDS * 2 ** min(progress.failures, 20), _MAX_RETRY_SECONDS), asked)
+        wait = max(min(_FIRST_RETRY_SECONDS * 2 ** min(progress.failures, 20), self._receiver.max_retry_seconds), asked)
         progress.failures, progress.error = progress.failures + 1, error.strerror or str(error)
         progress.not_before, self._not_before, self._retry_at = asked and time.time() + asked, now + asked, now + wait
         if not self._warned:

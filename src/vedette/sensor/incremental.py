@@ -224,6 +224,8 @@ class Run:
             if lookups is not None:
                 total, lookups = len(lookups), self._dedup.new_lookups(lookups)
                 self.source.account.count("lookups skipped, as an earlier run had them", total - len(lookups))
+            if self.delivery:
+                rows = self.delivery.without_own(rows)
             if rows.is_empty():
                 yield rows, lookups, np.zeros(0, np.bool_)
                 continue

@@ -103,21 +103,23 @@ class Notices:
         lines = [said, *filter(None, [source.problem]), advice]
         return notice("silence", f"{source.name} is silent", lines, warning=True)
 
-    def _day(self) -> str:
+    def _day(self) -> dt.date:
         """The local date of the latest time for a digest."""
         now = dt.datetime.fromtimestamp(time.time())
-        return str(now.date() - dt.timedelta(days=now.time() < (self._schedule.digest or dt.time())))
+        return now.date() - dt.timedelta(days=now.time() < (self._schedule.digest or dt.time()))
 
     def _is_digest_due(self) -> bool:
-        """By dates that have had one, not by the latest: a clock that was once years ahead must not end the digests."""
-        now = time.monotonic()
-        is_new_day = self._day() not in self._memory.days and now >= self._digested + _MIN_DIGEST_SECONDS
+        """By all the dates that have had one: a clock that was once years ahead must not end the digests."""
+        now, day, days = time.monotonic(), self._day(), self._memory.days
+        if str(day) < max(days) and not {str(day), str(day - dt.timedelta(days=1))} & set(days):
+            days.append(str(day))  # the clock was set back, which is no new day
+        is_new_day = str(day) not in days and now >= self._digested + _MIN_DIGEST_SECONDS
         is_overdue = now >= max(self._digested, self._began) + _MAX_DIGEST_SECONDS
         return self._schedule.digest is not None and (is_new_day or is_overdue)
 
     def _start_period(self) -> None:
         memory = self._memory
-        memory.days, memory.since = [*memory.days, self._day()][-_DAYS_REMEMBERED:], time.time()
+        memory.days, memory.since = [*memory.days, str(self._day())][-_DAYS_REMEMBERED:], time.time()
         memory.incident = self._store.number("SELECT max(n) FROM incidents")
         memory.connections = self._connections()
 

@@ -45,6 +45,7 @@ class Receiver:
     kind: str  # the option that gives it, or "output"
     name: str  # for people; never a secret
     batch_size = 1
+    max_retry_seconds = 60.0
     summarises = False  # whether several alerts make one message
     taken = "delivered"  # what is known once `send` has returned
     wanted = Wanted()

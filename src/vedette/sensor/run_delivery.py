@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from vedette.incidents.incident import Incident
 from vedette.sensor.delivery import Delivery
 from vedette.sensor.notices import Notices, Schedule
@@ -21,6 +23,9 @@ class RunDelivery:
     def __init__(self, store: Store, receivers: Sequence[Receiver], schedule: Schedule) -> None:
         self._store, self._delivery = store, Delivery(store, receivers, threading.Event())
         self._notices = Notices(store, self._delivery, schedule, continuous=False)
+
+    def without_own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self._delivery.without_own(rows)
 
     def queue(self, new: list[Incident], *, had_traffic: bool) -> None:
         """Call this at the end of the transaction that stores the run."""

@@ -6,6 +6,7 @@ keeps Apprise, and its log, out of the sensor. URLs come on standard input, neve
 Each line in is a `Request`. Each line out is a part of its `Report`, sent as soon as it is known.
 """
 
+import http.client
 import json
 import logging
 import os
@@ -13,14 +14,12 @@ import signal
 import smtplib
 import ssl
 import sys
-import urllib.error
-import urllib.request
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-MAX_ANSWER_BYTES = 4096  # that are read of a refusal
+MAX_TEXT = 4096  # characters of an answer or an error
+_LOAD_SECONDS = 120.0
 _MAX_CONNECTIONS = 50  # of one request, that each get the whole time limit
 
 
@@ -41,13 +40,15 @@ class Report:
 
     done: bool = False
     accepted: bool = False
+    reached: bool = False  # one of its recipients has it
     peer: tuple[str, int] | None = None  # that it is about to connect to
     status: int | None = None  # of an HTTP answer other than 2xx
     retry_after: str | None = None
     date: str | None = None
     answer: str = ""  # the start of its body
     refused: bool = False  # a mail server refused the message itself, for good
-    detail: str = ""  # what went wrong, in a library's words
+    cause: str = ""  # of the latest exception
+    warning: str = ""  # the latest that Apprise logged
     service: str = ""
     room: int = 0  # characters in a message
 
@@ -59,41 +60,52 @@ def _tell(**facts: object) -> None:
         os._exit(0)
 
 
-def _tell_refusal(status: int, headers: Mapping[str, str] | Any) -> None:
-    _tell(status=status, retry_after=headers.get("Retry-After"), date=headers.get("Date"))
+def _tell_refusal(answer: Any) -> None:
+    _tell(status=answer.status_code, retry_after=answer.headers.get("Retry-After"), date=answer.headers.get("Date"))
 
 
 def _cause(error: BaseException) -> str:
     """The innermost error's words: the outer ones quote the URL."""
-    while not isinstance(error, ssl.SSLError) and (inner := error.__cause__ or error.__context__):
+    while not isinstance(error, ssl.SSLError | smtplib.SMTPException) and (
+        inner := error.__cause__ or error.__context__
+    ):
         error = inner
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        """Following one would turn the POST into a GET, which loses the alert."""
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        error = smtplib.SMTPResponseException(*next(iter(error.recipients.values())))
+    if isinstance(error, smtplib.SMTPResponseException):
+        words = error.smtp_error
+        return f"it answered {error.smtp_code} {words.decode(errors='replace') if isinstance(words, bytes) else words}"
+    if isinstance(error, http.client.BadStatusLine):
+        return "it gave no HTTP answer"
+    return (getattr(error, "strerror", None) or str(error) or type(error).__name__)[:MAX_TEXT]
 
 
 def _post(request: Request) -> bool:
-    post = urllib.request.Request(request.url, request.body.encode(), request.headers)
-    try:
-        _opener().open(post).close()
-    except urllib.error.HTTPError as answer:
-        with answer:
-            _tell_refusal(answer.code, answer.headers)
-            _tell(answer=answer.read(MAX_ANSWER_BYTES).decode(errors="replace"))
-        return False
-    return True
+    """Following a redirect would turn the POST into a GET, which loses the alert."""
+    with _requests().post(
+        request.url,
+        request.body.encode(),
+        headers=request.headers,
+        auth=lambda prepared: prepared,  # not from ~/.netrc
+        allow_redirects=False,
+        stream=True,
+    ) as answer:
+        if answer.status_code >= 300:
+            _tell_refusal(answer)
+            _tell(answer=next(answer.iter_content(MAX_TEXT), b"").decode(errors="replace"))
+        return bool(200 <= answer.status_code < 300)
 
 
 @cache
-def _opener() -> urllib.request.OpenerDirector:
-    proxies = urllib.request.getproxies()
-    fallback = dict.fromkeys(("http", "https"), proxies["all"]) if "all" in proxies else {}
-    return urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler(fallback | proxies))
+def _requests() -> Any:
+    """Requests, trusting the system's certificate authorities, as mail does, and not a list of its own."""
+    paths = ssl.get_default_verify_paths()
+    os.environ.setdefault("REQUESTS_CA_BUNDLE", paths.cafile or paths.capath or "")
+    import requests
+
+    return requests
 
 
 class _Refusal(BaseException):
@@ -103,38 +115,40 @@ class _Refusal(BaseException):
 class _AppriseLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = sys.exc_info()[1]  # plugins log within `except`, and keep the cause for their debug level
-        if error or record.levelno >= logging.WARNING:
-            _tell(detail=_cause(error) if error else record.getMessage())
+        if error:
+            _tell(cause=_cause(error))
+        elif record.levelno >= logging.WARNING:
+            _tell(warning=record.getMessage()[:MAX_TEXT])
 
 
 @cache
 def _apprise() -> Any:
     """Apprise, made to tell how a service answered: its own result says only whether it worked."""
-    if system := ssl.get_default_verify_paths().cafile:  # as webhooks and mail do; Requests has a list of its own
-        os.environ.setdefault("REQUESTS_CA_BUNDLE", system)
     import apprise
-    import requests
 
+    requests = _requests()
     send, sendmail = requests.Session.send, smtplib.SMTP.sendmail
 
-    def watched_send(*arguments: Any, **options: Any) -> requests.Response:
+    def watched_send(*arguments: Any, **options: Any) -> Any:
         options["stream"] = True  # so that the status is known even if the body never ends
         answer = send(*arguments, **options)
         if answer.status_code >= 300:
-            _tell_refusal(answer.status_code, answer.headers)
+            _tell_refusal(answer)
             if answer.status_code in (429, 503):
                 raise _Refusal
-            _tell(answer=answer.text[:MAX_ANSWER_BYTES])
+            _tell(answer=answer.text[:MAX_TEXT])
         return answer
 
     def watched_sendmail(*arguments: Any, **options: Any) -> Any:
         try:
-            return sendmail(*arguments, **options)
+            unreached = sendmail(*arguments, **options)
         except smtplib.SMTPDataError as error:
             _tell(refused=error.smtp_code >= 500)
             raise
+        _tell(reached=True)
+        return unreached
 
-    setattr(requests.Session, "send", watched_send)  # noqa: B010
+    requests.Session.send = watched_send
     setattr(smtplib.SMTP, "sendmail", watched_sendmail)  # noqa: B010
     logger = logging.getLogger("apprise")
     logger.addHandler(_AppriseLog())
@@ -145,13 +159,22 @@ def _apprise() -> Any:
 @cache
 def _service(url: str) -> Any:
     apprise = _apprise()
-    # No pictures, which a phone would fetch from Apprise's site.
+    no_pictures = {"image_url_mask": "", "image_url_logo": ""}  # which a phone would fetch from Apprise's site
     asset = apprise.AppriseAsset(
-        app_id="Vedette", app_desc="Vedette", image_url_mask="", image_url_logo="", http_redirects=False
+        app_id="Vedette", app_desc="Vedette", async_mode=False, http_redirects=False, **no_pictures
     )
     service = apprise.Apprise.instantiate(url, asset, suppress_exceptions=False)
-    if service is not None and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+    if service is None:
+        return None
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
         service.overflow_mode = apprise.OverflowMode.TRUNCATE
+    mark_delivered = service.mark_delivered  # which plugins call for each recipient
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        _tell(reached=True)
+        return mark_delivered(*arguments, **options)
+
+    service.mark_delivered = watched
     return service
 
 
@@ -163,9 +186,10 @@ def _describe(request: Request) -> bool:
 
 def _notify(request: Request) -> bool:
     """Declared as text, so that Apprise escapes it for the service. Undeclared text is searched for mentions."""
-    text = _apprise().NotifyFormat.TEXT
+    apprise = _apprise()
+    message = {"body": request.body, "title": request.title, "notify_type": request.level}
     try:
-        return bool(_service(request.url).notify(request.body, request.title, request.level, body_format=text))
+        return bool(apprise.Apprise(_service(request.url)).notify(**message, body_format=apprise.NotifyFormat.TEXT))
     except _Refusal:
         return False
 
@@ -192,12 +216,14 @@ def main() -> None:
     for line in sys.stdin:
         request, accepted = Request(**json.loads(line)), False
         try:
-            _opener() if request.action == "post" else _service(request.url)  # loading is not the service's time
+            limits.clear()
+            signal.setitimer(signal.ITIMER_REAL, _LOAD_SECONDS)
+            _requests() if request.action == "post" else _service(request.url)
             limits[:] = [request.seconds] * _MAX_CONNECTIONS
             signal.setitimer(signal.ITIMER_REAL, request.seconds)
             accepted = _ACTIONS[request.action](request)
         except Exception as error:  # of any of Apprise's plugins
-            _tell(detail=_cause(error))
+            _tell(cause=_cause(error))
         signal.setitimer(signal.ITIMER_REAL, 0)
         _tell(done=True, accepted=accepted)
 

@@ -68,20 +68,23 @@ class _ByUrl(Receiver):
         for line in process.stdout:
             vars(report).update(facts := json.loads(line))
             if "peer" in facts:
-                self._trace(*facts["peer"])
+                with suppress(OSError):
+                    self._trace(*facts["peer"])
             if report.done:
                 return report
         timed_out = process.wait() == -signal.SIGALRM
         self.rest()
-        report.detail = "it did not answer in time" if timed_out else "the attempt was cut short"
+        report.cause = "it did not answer in time" if timed_out else "the attempt was cut short"
         return report
 
     def _deliver(self, request: Request) -> None:
         if (report := self._ask(request)).accepted:
             return
-        reason = redacted(report.answer if report.status else report.detail, *self._secrets)
+        reason = redacted(report.answer if report.status else report.cause or report.warning, *self._secrets)
         if report.status:
             reason = f"it answered with status {report.status}" + (f" ({reason})" if reason else "")
+        if report.reached:  # trying again would send the others the same message for ever
+            raise RejectedError(f"only some recipients took it: {reason}")
         if report.refused or report.status in _ABOUT_THE_ALERT:
             raise RejectedError(reason)
         answered = bool(report.status) and report.status not in _ABOUT_THE_SERVICE
@@ -124,6 +127,7 @@ class Service(_ByUrl):
     """A person reads it, so it gets notices too, and a storm of alerts as a few summaries."""
 
     kind, batch_size = "notify", 2000
+    max_retry_seconds = 300.0  # frequent tries with a wrong password would get the account locked
 
     def __init__(self, form: str | None, url: str) -> None:
         super().__init__(form or "message", url)
@@ -135,7 +139,7 @@ class Service(_ByUrl):
         if not report.accepted:
             plain = url.lower().startswith(("http:", "https:"))
             advice = "for a plain HTTP address, use --webhook" if plain else "see Apprise's page on the service"
-            raise UsageError(f"Apprise cannot use this URL ({redacted(report.detail, url)}); {advice}")
+            raise UsageError(f"Apprise cannot use this URL ({redacted(report.cause or report.warning, url)}); {advice}")
         self.name, self._room = report.service, min(report.room, _MAX_SUMMARY)
         if not form and self._room < _MIN_ROOM_FOR_MESSAGE:
             self.form = "short"

@@ -9,13 +9,14 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from vedette.alerts.alert import Alert, Notice, Rise
-from vedette.incidents.incident import LOW, Incident
+from vedette.incidents.incident import LOW, SEVERITIES, Incident
 from vedette.store.store import Store, pack, unpack
 from vedette.text import counted
 
 MAX_WAITING = 100_000  # alerts; as many again can be set aside
 
 _ALERT = "kind, severity, before, body"
+_Row = tuple[str, int | None, int | None, bytes]
 
 _log = logging.getLogger("vedette")
 
@@ -96,11 +97,13 @@ class Outbox:
         """
         with self.store.writing() as sql:
             sql.executemany("UPDATE incidents SET announced = ? WHERE id = ?", [(one.severity, one.id) for one in new])
-            rows = [("incident", incident.severity, None, pack(incident)) for incident in new]
-            rows += sql.execute(
-                "SELECT 'rise', severity, announced, body FROM incidents INDEXED BY risen JOIN bodies USING (n) "
+            rows: list[_Row] = [("incident", incident.severity, None, pack(incident)) for incident in new]
+            for name, severity, before, body in sql.execute(
+                "SELECT id, severity, announced, body FROM incidents INDEXED BY risen JOIN bodies USING (n) "
                 "WHERE severity < announced AND status IN ('new', 'true')"
-            )
+            ):
+                _log.info("Incident %s rose from %s to %s severity.", name, SEVERITIES[before], SEVERITIES[severity])
+                rows.append(("rise", severity, before, body))
             sql.execute("UPDATE incidents SET announced = severity WHERE severity < announced")
             self._add(rows)
         return bool(rows)
@@ -132,7 +135,7 @@ class Outbox:
         """Only a sensor upgrades a store."""
         return bool(self.store.query("SELECT 1 FROM sqlite_master WHERE name = 'rejected'"))
 
-    def _add(self, rows: Sequence[tuple[str, int | None, int | None, bytes]]) -> None:
+    def _add(self, rows: Sequence[_Row]) -> None:
         if not rows:
             return
         with self.store.writing() as sql:
@@ -176,6 +179,12 @@ class Queue:
     def waiting(self) -> int:
         again = "SELECT count(*) FROM rejected WHERE receiver = ? AND again"
         return self.store.number(f"SELECT ({again}) + count(*) FROM alerts WHERE {self._due()}", self._key)
+
+    def highest_severity(self) -> int:
+        """Of the waiting incidents; 0 if there are none, or if a notice or a resent alert waits too."""
+        if self.store.query("SELECT 1 FROM rejected WHERE receiver = ? AND again LIMIT 1", self._key):
+            return 0
+        return self.store.number(f"SELECT min(coalesce(severity, 0)) FROM alerts WHERE {self._due()}")
 
     def rejected(self) -> tuple[int, str | None]:
         """How many are set aside, and the latest one's reason."""
