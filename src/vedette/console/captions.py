@@ -61,8 +61,8 @@ def _traits(row: dict[str, Any], parties: dict[str, Any], connections: float, se
     if row["proto"] == "udp" and row["service"] == "https":
         yield ("QUIC",)
     if {"src_bytes", "dst_bytes"} <= row.keys() and not row["failure_rate"]:
-        yield f"{service} gets".strip(), size(row["dst_bytes"])
-        yield f"{service} sends".strip(), size(row["src_bytes"])
+        yield f"{size(row['dst_bytes'])} in", service
+        yield f"{size(row['src_bytes'])} out", service
 
 
 def _behaviours(row: dict[str, Any]) -> Iterator[str]:

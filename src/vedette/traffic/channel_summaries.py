@@ -20,22 +20,26 @@ _PARTIES = {
     "top_devices": pl.when(pl.col("device") != pl.col("src_ip")).then("device"),
 }
 
+_Tops = dict[int, list[list[Any]]]  # by cluster, the busiest parties with their connections
+
 
 def channel_summaries(model: TrafficModel) -> list[dict[str, Any]]:
     """The most suspicious first. `size` and `share` count connections or lookups, which other clusters hold too."""
     clusters = model.channel_clusters
     rows = clusters.channels.sort(-pl.col("score"), "device", "destination", "port")
+    rows = rows.with_columns(pl.col("ts").dt.to_string("iso:strict"), dst_port="port")
+    tops = {name: _busiest(rows, party) for name, party in _PARTIES.items()}
     return [
-        _summary(members, clusters.given.get(cluster), model.provenance.rows)
+        _summary(members, clusters.given.get(cluster), model.provenance.rows, tops)
         for (cluster,), members in rows.group_by("cluster", maintain_order=True)
     ]
 
 
-def _summary(members: pl.DataFrame, label: str | None, total: int) -> dict[str, Any]:
-    size, time = round(members["connections"].sum()), pl.col("ts").dt.to_string("iso:strict")
-    examples = members.select(time, "proto", "src_ip", "src_port", "dst_ip", "dst_name", dst_port="port")
+def _summary(members: pl.DataFrame, label: str | None, total: int, tops: dict[str, _Tops]) -> dict[str, Any]:
+    cluster, size = members["cluster"][0], round(members["connections"].sum())
+    examples = members["ts", "proto", "src_ip", "src_port", "dst_ip", "dst_name", "dst_port"]
     return {
-        "id": members["cluster"][0],
+        "id": cluster,
         "kind": "channels",
         "size": size,
         "share": min(size / total, 1),
@@ -44,14 +48,18 @@ def _summary(members: pl.DataFrame, label: str | None, total: int) -> dict[str, 
         "suspicion": round(_SUSPICION * members["score"][0], 3),
         "description": _description(members),
         "differences": [],
-        **{name: _busiest(members, party) for name, party in _PARTIES.items()},
+        **{name: top.get(cluster, []) for name, top in tops.items()},
         "examples": examples.head(MAX_EXAMPLES).to_dicts(),
     }
 
 
-def _busiest(members: pl.DataFrame, party: pl.Expr) -> list[list[Any]]:
-    totals = members.group_by(party=party).agg(pl.sum("connections").round().cast(pl.Int64)).drop_nulls()
-    return [list(row) for row in totals.sort(-pl.col("connections"), "party").head(MAX_PARTIES).iter_rows()]
+def _busiest(rows: pl.DataFrame, party: pl.Expr) -> _Tops:
+    totals = rows.group_by("cluster", party=party).agg(pl.sum("connections").round().cast(pl.Int64)).drop_nulls()
+    busiest = totals.sort(-pl.col("connections"), "party").group_by("cluster").head(MAX_PARTIES)
+    tops: _Tops = {}
+    for cluster, *row in busiest.iter_rows():
+        tops.setdefault(cluster, []).append(row)
+    return tops
 
 
 def _description(members: pl.DataFrame) -> str:

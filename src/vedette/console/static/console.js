@@ -25,7 +25,8 @@ const scrolls = new Map();
 async function fetchPage(address, options) {
   const response = await fetch(address, options);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  return { response, page, problem: page.querySelector("[data-problem]") };
+  const unframed = page.getElementById("tabs") ? null : page.body; // such as the server's own "Content Too Large"
+  return { response, page, problem: page.querySelector("[data-problem]") ?? unframed };
 }
 
 // Without the token, and without the mark of an action that has been reported.
@@ -67,6 +68,7 @@ async function show(page, address) {
   scrolls.set(shownPlace, scrollY);
   for (const id of ["tabs", "main"]) document.getElementById(id).replaceWith(page.getElementById(id));
   one("#notice").replaceChildren(...page.getElementById("notice").children);
+  one("main").focus({ preventScroll: true });
   one(".tip").hidden = true;
   document.title = page.title;
   if (address) {
@@ -82,9 +84,9 @@ async function show(page, address) {
   document.dispatchEvent(new Event("vedette:updated"));
 }
 
-function refuse(...words) {
+function refuse(words) {
   const toast = one("#refusal").content.firstElementChild.cloneNode(true);
-  toast.firstElementChild.append(...words);
+  toast.firstElementChild.textContent = words;
   one("#notice").replaceChildren(toast);
   return false;
 }
@@ -103,7 +105,7 @@ async function load(step) {
 
 async function visit(address, remember = true) {
   const { response, page, problem } = await fetchPage(address);
-  if (!page.getElementById("tabs")) return refuse(...problem.childNodes);
+  if (!page.getElementById("tabs")) return refuse(problem.textContent);
   await show(page, remember && response.url);
 }
 
@@ -114,7 +116,7 @@ async function send(form, submitter) {
   if (!problem) return show(page, response.redirected && response.url);
   if (response.status === CONFLICT) await visit(location, false);
   document.activeElement.select?.();
-  return refuse(...problem.childNodes);
+  return refuse(problem.textContent);
 }
 
 function onSubmit(event) {
