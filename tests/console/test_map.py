@@ -1,4 +1,4 @@
-"""The map and the bar, in a real browser."""
+"""The map, the bar and what every page shares, in a real browser."""
 
 from collections import Counter
 from dataclasses import replace
@@ -6,7 +6,7 @@ from itertools import combinations
 
 from playwright.sync_api import expect
 
-from tests.console.browsing import name_attack, press
+from tests.console.browsing import name_attack, press, refusal
 
 
 def overlap(one, other):
@@ -71,3 +71,20 @@ def test_the_keys_are_listed_and_back_retraces_them(browse, console):
     expect(page.locator(".eyebrow .verdict")).to_have_text("unlabelled")
     page.go_back()
     expect(page.locator("h1")).to_have_text("Your network")
+
+
+def test_a_live_update_keeps_what_is_ticked_and_a_refusal_by_the_server_keeps_the_page(browse, console, scan):
+    page = browse(console, "/map")
+    press(page, "3")  # in place, so the list's own script and styles have to be fetched
+    page.keyboard.type("jx")
+    ticked = page.locator("main input[value]:checked")
+    name = ticked.get_attribute("value")
+    console.store.save([replace(scan, id="a" * 12, start=scan.start + 86400)])
+    expect(page.locator(f"#row-{'a' * 12}")).to_be_visible()
+    expect(ticked).to_have_value(name)
+
+    press(page, "2")
+    page.locator(".answer-normal [name=size]").evaluate("field => field.value = '1'.repeat(20000)")
+    page.keyboard.press("n")
+    expect(refusal(page)).to_contain_text("Too Large")
+    press(page, "s")
