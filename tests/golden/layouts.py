@@ -22,6 +22,8 @@ from vedette.names.join import NameJoin
 from vedette.sensor.dedup import connection_keys
 from vedette.sensor.follow import Follower
 from vedette.sensor.journal import Journal
+from vedette.sensor.overlap import Overlap
+from vedette.sensor.sources import Sources
 from vedette.sources import pairing
 from vedette.store import history_files
 from vedette.store.history_writer import HistoryWriter
@@ -101,10 +103,13 @@ def _history(folder, rows):
 
 
 def _position(log):
-    follower = Follower(log)
-    follower.start(None)
+    (follower := Sources([Follower(log)])).start()
     assert sum(len(batch.rows) for batch in follower.read()) and not list(follower.finish())
     version, layout = _container("position", follower.position())
+    lane = container.unpack("position", version, follower.position(), "position").parts["sources.0"].tobytes()
+    layout["source"] = _container("position", lane)[1]
+    layout["log"] = _container("position", follower.feeds[0].position())[1]
+    layout["overlap"] = {name: _part(part) for name, part in Overlap("", Account()).state().items()}
     # Flow records that wait for their other direction are stored as they lie in memory, and with their Enum codes.
     waiting = pairing.Pairing(Account()).state()
     return version, layout | {

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from tests.names.logs import RESOLVER, SERVER, as_tsv, conn, dns, event, flow, http, ssl
 from tests.packets.craft import pcap, udp
 from tests.packets.messages import answer, ask, query, reply, response
-from tests.sensor.lab import append
+from tests.sensor.lab import append, following
 from vedette import Detector, container, read
 from vedette.connections import Traffic
 from vedette.detectors import registry
@@ -136,7 +136,7 @@ def test_cron_takes_a_name_log_that_comes_before_its_connections(model, seen, tm
 def test_following_across_rotation_and_restarts(company, expected, tmp_path, target):
     batches, position = [], None
     for _ in growing(company, tmp_path / "logs", 3):
-        (follower := Follower(tmp_path / "logs" / target)).start(position)
+        follower = following(tmp_path / "logs" / target, position=position)
         batches += followed(follower)
         position = follower.position()
         list(follower.finish())
@@ -152,7 +152,7 @@ def test_a_sensor_that_catches_up_gives_its_detectors_the_same(company, model, e
     list(growing(company, tmp_path / "logs", 1))
     model.save(tmp_path / "model")
     with Store(tmp_path / "state") as store, store.claimed():
-        Sensor(tmp_path / "model", Once(tmp_path / "logs"), store, stop := threading.Event()).run(
+        Sensor(tmp_path / "model", [Once(tmp_path / "logs")], store, stop := threading.Event()).run(
             [AlertFile("text", tmp_path / "alerts")]
         )
     assert_same(seen, expected)
@@ -164,10 +164,10 @@ def test_a_connection_waits_for_a_name_that_is_flushed_after_it_and_no_url_is_st
     monkeypatch.setattr(follow, "NAME_DELAY_SECONDS", 60)
     late = as_tsv([ssl(1, "C1", "late.example")])
     monkeypatch.setattr(follow.time, "sleep", lambda seconds: seconds and (tmp_path / "ssl.log").write_text(late))
-    (follower := Follower(tmp_path / "conn.log")).start(None)
+    follower = following(tmp_path / "conn.log")
     assert Traffic.concat(followed(follower)).connections["dst_name"].to_list() == ["late.example"]
-    _, facts, parts = container.unpack("position", 2, follower.position(), "position")
-    stored = repr([facts, *(frame.rows() for frame in parts.values())])
+    _, _, parts = container.unpack("position", 2, follower.position(), "position")
+    stored = repr([parts["sources.0"].tobytes(), *(frame.rows() for frame in container.under("names", parts).values())])
     assert "a.example" in stored and "secret" not in stored and b"secret".hex() not in stored
 
 
@@ -184,7 +184,7 @@ def test_following_eve_json_across_a_restart(tmp_path):
     batches, position = [], None
     for line in lines:
         append(tmp_path / "eve.json", line.encode())
-        (follower := Follower(tmp_path / "eve.json")).start(position)
+        follower = following(tmp_path / "eve.json", position=position)
         batches += followed(follower)
         position = follower.position()
     rows, lookups = Traffic.concat(batches[1:])
@@ -196,7 +196,7 @@ def test_following_skips_a_damaged_name_log_and_the_copies_from_before(tmp_path,
     (tmp_path / "dns.1.log").write_text(as_tsv([dns(0, "old.example", SERVER)]))
     (tmp_path / "ssl.log").write_bytes(b"\x1f\x8b" + b"damage" * 99)
     (tmp_path / "conn.log").write_text(as_tsv([conn(1)]))
-    (follower := Follower(tmp_path / "conn.log")).start(None)
+    follower = following(tmp_path / "conn.log")
     rows, lookups = Traffic.concat(followed(follower))
     assert (len(rows), "ssl.log" in caplog.text) == (1, True)
     assert rows["dst_name"].to_list() == [None] and lookups.is_empty()

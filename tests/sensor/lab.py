@@ -13,6 +13,8 @@ from pathlib import Path
 from tests.conftest import VEDETTE
 from tests.incidents.samples import incident_of
 from tests.traffic import connections
+from vedette.sensor.follow import Follower
+from vedette.sensor.sources import Sources
 
 CLIENT, SERVER = "10.0.1.21", "10.0.0.10"  # a workstation of the simulated office, and its file server
 WIRE = "wire"
@@ -103,6 +105,14 @@ def watching(*arguments, on=(), **options):
         sensor.process.kill()
         raise
     return sensor
+
+
+def following(*paths, position=None, store=None):
+    """The sources of `--follow`, started, in this process."""
+    sources = Sources([Follower(path) for path in paths], store)
+    sources.restore(position)
+    sources.start()
+    return sources
 
 
 @contextmanager

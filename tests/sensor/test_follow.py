@@ -6,10 +6,9 @@ import shutil
 import polars as pl
 import pytest
 
-from tests.sensor.lab import append
+from tests.sensor.lab import append, following
 from vedette import read
 from vedette.errors import VedetteError
-from vedette.sensor.follow import Follower
 
 
 class Reader:
@@ -23,11 +22,12 @@ class Reader:
         position = self.follower and self.follower.position()
         if self.follower:
             list(self.follower.finish())
-        self.follower = Follower(self.path)
-        self.follower.start(position)
+        self.follower = following(self.path, position=position)
 
     def rows(self):
         self.batches += [batch.rows for batch in self.follower.read() if len(batch.rows)]
+        if self.follower.failure:
+            raise self.follower.failure
         return pl.concat(self.batches) if self.batches else pl.DataFrame()
 
 
@@ -134,8 +134,8 @@ def test_bad_and_endless_lines_are_counted_and_skipped(log, zeek):
     reader.rows()
     append(log, b"\n" + b"".join(lines[10:20]))
     assert len(reader.rows()) == 20
-    assert any("longer than" in what for what in reader.follower.account.counts)
-    assert f"{log}, line 19" in reader.follower.account.places.values()
+    assert any("longer than" in what for what in reader.follower.feeds[0].account.counts)
+    assert f"{log}, line 19" in reader.follower.feeds[0].account.places.values()
 
 
 def test_suricata_events_among_other_files(log):
@@ -148,7 +148,7 @@ def test_suricata_events_among_other_files(log):
         append(eve, json.dumps({"timestamp": flow["end"]} | event).encode() + b"\n")
         reader.rows()
     assert reader.rows().equals(read(eve).collect())
-    assert reader.follower.account.counts["files skipped"] == 1
+    assert reader.follower.feeds[0].account.counts["files skipped"] == 1
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,11 @@ from pathlib import Path
 from tests.packets.messages import answer, hello, query, records, request, response
 from tests.sensor.lab import CLIENT, SERVER, VEDETTE, WIRE, Running, is_running, knock, until, watching
 from vedette import read
+from vedette.account import Account
 from vedette.connections import Traffic
 from vedette.sensor.position import load_position
+from vedette.sensor.spool import Spool
+from vedette.store.history import History, Query
 
 
 def only_scan(store):
@@ -142,21 +145,51 @@ def test_a_lookup_names_a_live_connection_and_is_recorded(program, hosts, model,
     assert load_position(store.get_value("position")).parts["names.answers"]["value"].to_list() == ["scanned.example"]
 
 
-def test_netflow_from_softflowd(program, hosts, model, store, tmp_path):
-    program("nfcapd")
-    client, server = hosts
-    # softflowd meters a file, since on a quiet interface it waits for its capture buffer to fill.
+def recorded_scan(program, client, tmp_path):
+    """Scan, and give the command that exports it. softflowd meters a file, as it waits for a live buffer to fill."""
     with Running(
         *client, program("tcpdump"), "-i", WIRE, "-c", 600, "-Z", "root", "-w", "a.pcap", "tcp", cwd=tmp_path
     ) as tap:
         tap.said("listening")
         knock(client)
         tap.end(0, None)
-    export = [*client, program("softflowd"), "-d", "-r", "a.pcap", "-n", f"{SERVER}:2055", "-v", "9", "-c", "none"]
+    return [*client, program("softflowd"), "-d", "-a", "-r", "a.pcap", "-n", f"{SERVER}:2055", "-v", "9", "-c", "none"]
+
+
+def test_netflow_from_softflowd(program, hosts, model, store, tmp_path):
+    program("nfcapd")
+    client, server = hosts
+    export = recorded_scan(program, client, tmp_path)
     with watching(model, "--netflow", f"{SERVER}:2055", "--state", store.folder, on=server) as sensor:
         (collector,) = sensor.children("nfcapd")
         subprocess.run(export, cwd=tmp_path, check=True, timeout=30)
         until(lambda: sensor.out)
         sensor.end()
     assert only_scan(store).port_count > 250 and store.health().connections == 300
-    assert not is_running(collector, "nfcapd") and not list((store.folder / "netflow").iterdir())
+    (spool,) = store.folder.glob("netflow*")
+    assert not is_running(collector, "nfcapd") and not list(spool.iterdir())
+
+
+def test_an_interface_and_netflow_count_a_scan_once_and_a_kill_keeps_its_history(
+    program, hosts, model, store, tmp_path
+):
+    program("nfcapd")
+    client, server = hosts
+    sources = ("-i", WIRE, "--filter", "tcp", "--netflow", f"{SERVER}:2055", "--netflow", f"{SERVER}:2056")
+    arguments = (model, *sources, "--state", store.folder, "-o", alerts := tmp_path / "alerts")
+    with watching(*arguments, on=server) as sensor:
+        export = recorded_scan(program, client, tmp_path)
+        until(lambda: spooled(store) or store.health().connections == 300)
+        sensor.end(-9, signal.SIGKILL)
+    with watching(*arguments, on=server) as sensor:
+        subprocess.run(export, cwd=tmp_path, check=True, timeout=30)
+        sensor.said("another source had them")
+        sensor.end()
+    assert only_scan(store).connections == 300 and len(alerts.read_text().splitlines()) == 1
+    assert sum(day.connections for day in store.health().days) == sum(map(len, History(store).search(Query()))) == 300
+    assert [bool(source.last_event) for source in store.health().sources][1:] == [True, False] and not spooled(store)
+
+
+def spooled(store):
+    """Whether the whole scan is in the interface's spool."""
+    return sum(len(rows) for rows, *_ in Spool(store.folder / f"capture-{WIRE}", Account()).left()) == 300

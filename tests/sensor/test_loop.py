@@ -121,7 +121,7 @@ def test_a_first_run_that_is_killed_at_once_still_notices_rotation(model, day_lo
 
 def test_a_locked_store_ends_the_sensor_which_says_what_it_could_not_store(model, day_log, store, monkeypatch, caplog):
     class Once(Feed):
-        name, resumable = "the test's traffic", False
+        name, is_live = "the test's traffic", True
 
         def start(self, position):
             self.other = sqlite3.connect(store.path)
@@ -133,7 +133,7 @@ def test_a_locked_store_ends_the_sensor_which_says_what_it_could_not_store(model
     monkeypatch.setattr(database, "TIMEOUT_SECONDS", 0.05)
     store.save([alert()])
     with pytest.raises(VedetteError, match="locked"):
-        Sensor(model, feed := Once(), store, threading.Event()).run([AlertFile("text", model.with_name("alerts"))])
+        Sensor(model, [feed := Once()], store, threading.Event()).run([AlertFile("text", model.with_name("alerts"))])
     feed.other.close()
     assert "Not stored: " in caplog.text and totals(store) == {alert().id: 2}
 
@@ -165,7 +165,7 @@ def test_sigterm_during_start_up_is_no_failure(command, model, store):
 
 
 @pytest.mark.parametrize(
-    "options", [[], ["--follow", "a", "-i", "b"], ["--follow", "a", "--filter", "tcp"], ["--netflow", "2055"]]
+    "options", [[], ["-i", "b", "--timezone", "UTC"], ["--follow", "a", "--filter", "tcp"], ["--netflow", "2055"]]
 )
 def test_wrong_usage(vedette, model, store, options):
     vedette("watch", model, "--state", store.folder, *options, code=2)

@@ -43,7 +43,7 @@ def watch(model, logs, folder, script, **options):
             yield from super().read()
 
     with Store(folder / "state") as store, store.claimed():
-        (sensor := Sensor(model, Scripted(logs), store, stop, **options)).run([AlertFile("eve", alerts)])
+        (sensor := Sensor(model, [Scripted(logs)], store, stop, **options)).run([AlertFile("eve", alerts)])
     return sensor, [[now[key] for key in now.keys() - before.keys()] for before, now in pairwise(steps)]
 
 

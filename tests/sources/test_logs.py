@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.sensor.lab import following
 from tests.sources import log_writers
 from tests.sources.log_writers import LOG_WRITERS
 from vedette import Detector, read
 from vedette.connections import Traffic
 from vedette.detector.hunting import hunt
 from vedette.errors import VedetteError
-from vedette.sensor.follow import Follower
 from vedette.simulate.office import office_day
 from vedette.sources import streams
 from vedette.sources.key_values import key_values
@@ -42,10 +42,10 @@ def rows_of(path, *columns):
 
 def followed(path, follower=None):
     if follower is None:
-        (follower := Follower(path)).start(None)
+        follower = following(path)
     batches = [Traffic(batch.rows, batch.lookups) for batch in follower.read()]
-    if follower._pairing:
-        batches.append(Traffic(follower._pairing.flush()))
+    if pairing := follower.feeds[0]._pairing:
+        batches.append(Traffic(pairing.flush()))
     list(follower.finish())
     return Traffic.concat(batches)
 
@@ -316,7 +316,7 @@ def test_a_followed_syslog_may_have_nothing_yet(log):
     path = log(*[OTHER] * 5)
     with pytest.raises(VedetteError, match="system log without"):
         read(path)
-    (follower := Follower(path)).start(None)
+    follower = following(path)
     assert not list(follower.read())
     log(*[OTHER] * 5, "Apr 19 13:30:01 gw kernel: DROP IN=a OUT= SRC=10.0.0.5 DST=192.0.2.1 PROTO=UDP SPT=1 DPT=2")
     assert followed(path, follower).connections["dst_port"].to_list() == [2]
@@ -370,7 +370,7 @@ def test_following_a_growing_log_gives_what_reading_does(day, name, tmp_path):
     LOG_WRITERS[name](day[4000:4300], path := tmp_path / name)
     whole, text = read(path).collect(), path.read_bytes()
     path.write_bytes(text[: len(text) // 2])
-    (follower := Follower(path)).start(None)
+    follower = following(path)
     first = [batch.rows for batch in follower.read() if len(batch.rows)]
     path.write_bytes(text)
     rows = pl.concat([*first, followed(path, follower).connections])

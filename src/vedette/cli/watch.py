@@ -49,9 +49,11 @@ commands = Typer()
 def watch(
     model: Model,
     alerting: Alerting,
-    interface: Annotated[str | None, Option("--interface", "-i", metavar="NAME", help="Capture packets here.")] = None,
-    follow: Annotated[Path | None, Option(metavar="PATH", help="Follow a log, or a folder of logs.")] = None,
-    netflow: Annotated[str | None, Option(metavar="HOST:PORT", help="Collect NetFlow and IPFIX here.")] = None,
+    interface: Annotated[
+        list[str] | None, Option("--interface", "-i", metavar="NAME", help="Capture packets here.")
+    ] = None,
+    follow: Annotated[list[Path] | None, Option(metavar="PATH", help="Follow a log, or a folder of logs.")] = None,
+    netflow: Annotated[list[str] | None, Option(metavar="HOST:PORT", help="Collect NetFlow and IPFIX here.")] = None,
     capture_filter: Filter = None,
     timezone: TimeZone = None,
     columns: Columns = None,
@@ -70,7 +72,10 @@ def watch(
         int | None, Option(metavar="PORT", min=0, max=65535, help="Serve Prometheus metrics on 127.0.0.1.")
     ] = None,
 ) -> None:
-    """Guard a network: report incidents as they begin, until stopped."""
+    """Guard a network: report incidents as they begin, until stopped.
+
+    Give any number of --interface, --follow and --netflow. Names from one source are joined to the others' connections.
+    """
     check_sources(interface, follow, netflow, capture_filter, timezone, columns)
     stop = _stop_on_signals()
 
@@ -79,17 +84,17 @@ def watch(
     from vedette.sensor.loop import Sensor
     from vedette.sensor.metrics import serving
 
-    display.protect(output, model, allow, follow, *(threats or ()), *(geoip or ()))
+    display.protect(output, model, allow, *(follow or ()), *(threats or ()), *(geoip or ()))
     owners = Owners(geoip or ())
     others, schedule = alerting.receivers(alert_format, owners), alerting.schedule()
     with Store(state or default_state()) as store, ExitStack() as stack:
-        feed = (
-            _follower(follow, timezone, columns) if follow else _feed(interface, capture_filter, netflow, store.folder)
-        )
+        feeds = [_interface(name, capture_filter, store.folder) for name in interface or ()]
+        feeds += [_follower(path, timezone, columns) for path in follow or ()]
+        feeds += [_collector(address, store.folder) for address in netflow or ()]
         limits = history_limits(history_age, history_size)
         sensor = Sensor(
             model,
-            feed,
+            feeds,
             store,
             stop,
             allow,
@@ -175,13 +180,13 @@ def check_sources(
     interface: object, follow: object, netflow: object, capture_filter: object, timezone: object, columns: object
 ) -> None:
     """Refuse options that do not go together. `init` asks too."""
-    if sum(source is not None for source in (interface, follow, netflow)) != 1:
-        raise UsageError("give one of --interface, --follow and --netflow")
-    if capture_filter and interface is None:
+    if not (interface or follow or netflow):
+        raise UsageError("give --interface, --follow or --netflow")
+    if capture_filter and not interface:
         raise UsageError("--filter goes with --interface; for other sources, use --allow")
-    if timezone and follow is None:
+    if timezone and not follow:
         raise UsageError("--timezone goes with --follow; packets and NetFlow are timed in UTC")
-    if columns and follow is None:
+    if columns and not follow:
         raise UsageError("--columns goes with --follow")
 
 
@@ -196,14 +201,16 @@ def _follower(path: Path, timezone: str | None, columns: str | None) -> "Feed":
     )
 
 
-def _feed(interface: str | None, expression: str | None, netflow: str | None, state: Path) -> "Feed":
-    if interface is not None:
-        from vedette.sensor.capture import Interface
+def _interface(name: str, expression: str | None, state: Path) -> "Feed":
+    from vedette.sensor.capture import Interface
 
-        return Interface(interface, expression)
+    return Interface(name, expression, state)
+
+
+def _collector(address: str, state: Path) -> "Feed":
     from vedette.sensor.netflow import Collector
 
-    return Collector(netflow or "", state)
+    return Collector(address, state)
 
 
 def _stop_on_signals() -> threading.Event:

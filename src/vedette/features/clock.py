@@ -59,6 +59,7 @@ class Clock:
         self.account, self._state = account, np.zeros(1, _STATE)
         self._state["now"], self._state["offset"], self._state["recent"] = now, offset, MAX_WITNESSES * (now != NEVER)
         self._state["unconfirmed"] = self._state["stepped_at"] = NEVER
+        self.expects_late = False  # whether late rows are known to come from a slower source, and so are no step
 
     @property
     def time(self) -> int:
@@ -74,7 +75,9 @@ class Clock:
         """A READING for each row. Interim rows leave the clock alone."""
         interim = rows["partial"].to_numpy(writable=True) if "partial" in rows else np.zeros(len(rows), np.bool_)
         readings, starts = np.zeros(len(rows), READING), np.array(start_times(rows))
-        _advance(self._state, starts, np.array(end_times(rows)), interim, readings)
+        ends = np.array(end_times(rows))
+        ignored = interim | (ends < self.time - TRUSTED_STEP) if self.expects_late else interim
+        _advance(self._state, starts, ends, ignored, readings)
         for place in np.flatnonzero(readings["event"]):
             self._tell(int(readings["event"][place]), int(readings["amount"][place]), int(starts[place]))
         return readings

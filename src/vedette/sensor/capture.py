@@ -10,10 +10,10 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import polars as pl
 
-from vedette import container
 from vedette.account import Account
 from vedette.errors import VedetteError
 from vedette.names.join import CAPTURED, NameJoin
@@ -21,14 +21,16 @@ from vedette.packets.reader import BLOCK, CaptureReader
 from vedette.packets.trimming import START_BYTES, Splitter
 from vedette.sensor.capabilities import why_refused
 from vedette.sensor.feed import Batch, Feed
-from vedette.sensor.position import load_position, pack_position
+from vedette.sensor.position import load_position, pack_position, spool_folder
+from vedette.sensor.spool import Spool
 from vedette.sensor.subprocesses import Restarts, Subprocess
-from vedette.sources.captures import live_traffic
+from vedette.sources.captures import with_events
 
 SNAP_BYTES = 4096  # of each packet: a whole TLS hello, even when the network card has joined its segments
 KERNEL_MEGABYTES = 256  # 64 dropped full-size packets at 4 Gbit/s, where it had held their starts
 TRIM_BYTES = 128 << 20  # past this backlog only the start of each packet is kept, which loses names but no packets
 BACKLOG_BYTES = TRIM_BYTES + (256 << 20)  # past this the kernel drops packets, and counts them
+MAX_SPOOL_BYTES = 256 << 20
 
 _PIPE_BYTES = 1 << 20
 _HELD_SECONDS = 1.25  # the kernel hands over a part-filled block of packets only after a second
@@ -141,22 +143,34 @@ class Tap:
 
 
 class Interface(Feed):
-    resumable, packets, table_fill = False, 0, 0.0
+    """A kill costs only the connections that are open: those that have ended are in a spool until a checkpoint."""
 
-    def __init__(self, interface: str, capture_filter: str | None = None) -> None:
+    is_live, packets, table_fill = True, 0, 0.0
+
+    def __init__(self, interface: str, capture_filter: str | None, state: Path) -> None:
         super().__init__()
         self.name, self._arguments = f"interface {interface}", (interface, capture_filter)
-        self._reader = CaptureReader(self.account, partial=True)
-        self._join = NameJoin(self.account, CAPTURED)
+        self._reader, self._folder = (
+            CaptureReader(self.account, partial=True),
+            spool_folder(state, "capture", interface),
+        )
         self._restarts, self._earlier_drops = Restarts(self._open), 0
 
+    @property
+    def needs_checkpoint(self) -> bool:
+        return self._spool.size > MAX_SPOOL_BYTES
+
     def start(self, position: bytes | None) -> None:
-        if (stored := load_position(position)) and stored.facts["name"] == self.name:
-            self._join.restore(container.under("names", stored.parts))
+        stored = load_position(position)
+        self._spool = Spool(self._folder, self.account, stored.facts["batches"] if stored else 0)
         self._open()
+        self.names.join.supplies |= CAPTURED
 
     def position(self) -> bytes:
-        return pack_position({"name": self.name}, container.nested("names", self._join.state()))
+        return pack_position({"name": self.name, "batches": self._spool.taken}, {})
+
+    def release(self) -> None:
+        self._spool.release()
 
     def sample(self) -> pl.DataFrame:
         reader = CaptureReader(Account(), partial=True, capacity=16)
@@ -164,31 +178,40 @@ class Interface(Feed):
         return NameJoin(Account(), CAPTURED).feed_live(rows).connections
 
     def read(self) -> Iterator[Batch]:
+        yield from map(self._batch, self._spool.left())
         now, packets = time.time(), self.account.packets
         yield from self._take()
+        if packets == self.account.packets:
+            yield from self._spooled(self._reader.tick(now - _HELD_SECONDS))
         if self._tap.ended:
-            self._earlier_drops = self.drops or 0
-            self._restarts.after(self._tap.child.failure())
-        elif packets == self.account.packets:
-            yield from self._named(self._reader.tick(now - _HELD_SECONDS))
+            self._restarts.after(self._tap.child.failure)
 
     def finish(self) -> Iterator[Batch]:
         self._tap.stop()
+        yield from map(self._batch, self._spool.left())
         yield from self._take()
-        yield from self._named(self._reader.flush())
+        yield from self._spooled(self._reader.flush())
 
-    def _named(self, frames: Iterator[pl.DataFrame]) -> Iterator[Batch]:
-        for rows, lookups in live_traffic(frames, self._reader, self._join):
-            self.events += len(rows) + (0 if lookups is None else len(lookups))
-            yield Batch(rows, lookups=lookups)
+    def _spooled(self, connections: Iterator[pl.DataFrame]) -> Iterator[Batch]:
+        for frames in with_events(connections, self._reader):
+            if any(map(len, frames)):
+                self._spool.add(frames)
+                yield self._batch(frames)
+
+    def _batch(self, frames: tuple[pl.DataFrame, ...]) -> Batch:
+        rows, *events = frames
+        self.events += sum(map(len, frames))
+        for each in events:
+            self.names.add(self.name, each)
+        return Batch(rows)
 
     def _open(self) -> None:
-        self._tap = Tap(*self._arguments, self.account)
+        self._tap, self._earlier_drops = Tap(*self._arguments, self.account), self.drops or 0
         self._reader.start(self.name)
 
     def _take(self) -> Iterator[Batch]:
         for data in self._tap.take():
-            yield from self._named(self._reader.feed(data))
+            yield from self._spooled(self._reader.feed(data))
         self.packets, self.table_fill = self.account.packets, self._reader.open_connections / self._reader.capacity
         if self._tap.drops is not None:
             drops = self._earlier_drops + self._tap.drops

@@ -1,26 +1,27 @@
-"""Following logs as they are written: connections, with the names from the logs beside them."""
+"""Following logs as they are written: connections, and the name logs beside them."""
 
 import logging
 import math
+import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from vedette import container
-from vedette.connections import STEP_LAG, end_times, start_times
+from vedette.connections import SECOND
 from vedette.errors import VedetteError
-from vedette.names.events import DISORDER, ID, LOOKAHEAD, NEVER
-from vedette.names.join import NameJoin
 from vedette.sensor.feed import Batch, Feed
 from vedette.sensor.log_files import LogFiles, Pending
-from vedette.sensor.logs import CONNECTIONS, Block
+from vedette.sensor.logs import CONNECTIONS, Block, identify
 from vedette.sensor.position import load_position, pack_position
 from vedette.sources.formats.base import Options
-from vedette.sources.naming import clock_of
+from vedette.sources.opening import HALF_YEAR
+from vedette.sources.streams import File
 
 if TYPE_CHECKING:
     from vedette.sources.pairing import Pairing
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 QUIET_SECONDS = 5.0  # without flow records, after which those that wait for their other half are given up on
 NAME_DELAY_SECONDS = 2.0  # that a connection waits for its names: Zeek flushes each log by itself, once a second
 MISSING_SECONDS = 10.0
-_RECENT_EVENTS = 33  # whose median is a name log's clock
 _PAUSE_PER_LISTING = 20  # so that a large folder is not listed all the time
 
 _log = logging.getLogger("vedette")
@@ -39,22 +39,43 @@ class Follower(Feed):
 
     def __init__(self, path: Path, options: Options | None = None) -> None:
         super().__init__()
-        self.path, self.name = path, str(path.absolute())
-        self._files, self._join = LogFiles(path, self.account, options), NameJoin(self.account)
-        self._name_logs: dict[str, Iterator[Block]] = {}  # by kind, while they have more
-        self._reached: dict[str, int] = {}  # the clock of each kind of name log
+        self.path, self.name, self._options = path, str(path.absolute()), options or Options()
+        self._files, self._pending = LogFiles(path, self.account, options), list[Pending]()
         self._pairing: Pairing | None = None
-        self._ends, self._time = np.empty(0, np.int64), -NEVER  # of the latest connections, and their median
         self._lacks: list[str] = []
         self._last_record: float | None = None
         self._present = -math.inf
+        self._waits_for_names = True
+        self._failure: Exception | None = None  # of a name log, which is read on behalf of any source
 
     @property
     def is_missing(self) -> bool:
         """A log that has just been rotated is not, as its writer may take a moment to make the next."""
-        if self.path.exists():
+        if os.path.exists(self.path):  # noqa: PTH110 (which does not raise in a forbidden folder)
             self._present = time.monotonic()
         return time.monotonic() > self._present + MISSING_SECONDS
+
+    @property
+    def has_flow_records(self) -> bool:
+        return self._pairing is not None
+
+    @property
+    def holds_records(self) -> bool:
+        return self._last_record is not None
+
+    def gives_only_names(self) -> bool:
+        with suppress(VedetteError, OSError):  # it comes again in the reading
+            log = identify(File(self.path), self._options) if self.path.is_file() else None
+            return bool(log and log.kind != CONNECTIONS)
+        return False
+
+    def join_others(self, *, have_connections: bool) -> None:
+        self._waits_for_names = False  # the merge does, without holding up the others
+        self._files.is_alone = not have_connections
+
+    def inherit(self, position: bytes) -> None:
+        if (stored := load_position(position)) and "marks" in stored.facts:
+            self._files.restore(stored.facts, same_path=False)
 
     def start(self, position: bytes | None) -> None:
         if not self.path.exists() and not self.path.parent.is_dir():
@@ -62,96 +83,82 @@ class Follower(Feed):
         if self.path.exists() and not (self.path.is_file() or self.path.is_dir()):
             raise VedetteError(f"{self.path}: only a file or a folder can be followed")
         if stored := load_position(position):
-            self._restore(stored.facts, stored.parts)
-        same_path = bool(stored and stored.facts["name"] == self.name)
-        if not self.path.is_dir() and not (stored and same_path and stored.version > 1):  # 1 left name logs unread
-            self._files.skip_rotated(only_names=same_path)
+            self._files.restore(stored.facts, same_path=True)
+            if waiting := container.under("pairing", stored.parts):
+                self._begin_pairing(stored.facts["lacks"]).restore(waiting)
+                self._last_record = time.monotonic()
+        if not self.path.is_dir() and not (stored and stored.version > 1):  # 1 left name logs unread
+            self._files.skip_rotated(only_names=bool(stored))
         if not self.path.exists():
             _log.warning("%s does not exist yet; waiting for it.", self.path)
 
     def read(self) -> Iterator[Batch]:
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
         pending = self._look()
         for block in self._files.read(CONNECTIONS, pending):
-            if block.written is not None and (self._name_logs or self._reached):
+            if block.written is not None and self._waits_for_names and self.names.has_logs:
                 time.sleep(min(max(block.written + NAME_DELAY_SECONDS - time.time(), 0), NAME_DELAY_SECONDS))
-                self._look()
+                with suppress(VedetteError, OSError):  # it comes again, and this block's mark has moved already
+                    self._look()
             self._learn(block)
-            yield from self._named(self._paired(block) if block.log.is_paired else block.rows, block.begins_file)
+            yield Batch(self._paired(block) if block.log.is_paired else block.rows, block.begins_file)
         if self._pairing and self._last_record and time.monotonic() > self._last_record + QUIET_SECONDS:
             self._last_record = None
-            yield from self._named(self._pairing.flush())
-        if all(each.stamp in self._files.done for each in pending if each.log.kind == CONNECTIONS):
-            yield from self._named(pl.DataFrame(), until=NEVER)
+            yield Batch(self._pairing.flush())
+        self.is_behind = any(each.stamp not in self._files.done for each in pending if each.log.kind == CONNECTIONS)
 
     def finish(self) -> Iterator[Batch]:
+        for log in [log for log in self.names.logs if log[0] == self.name]:
+            del self.names.logs[log]
         self._files.close()
         yield from ()
 
     def position(self) -> bytes:
         facts = {"name": self.name, "lacks": self._lacks} | self._files.state()
-        parts = container.nested("pairing", self._pairing.state() if self._pairing else {})
-        parts |= container.nested("names", self._join.state() if self._join.supplies else {})
-        return pack_position(facts, parts)
-
-    def _restore(self, facts: dict[str, Any], parts: container.Parts) -> None:
-        if "marks" in facts:
-            self._files.restore(facts, same_path=facts["name"] == self.name)
-        if facts["name"] != self.name:
-            return
-        if names := container.under("names", parts):
-            self._join.restore(names)
-        if waiting := container.under("pairing", parts):
-            self._begin_pairing(facts["lacks"]).restore(waiting)
-            self._last_record = time.monotonic()
+        return pack_position(facts, container.nested("pairing", self._pairing.state() if self._pairing else {}))
 
     def _look(self) -> list[Pending]:
         """The logs that have changed. Those of names are made ready to read."""
-        pending = self._files.pending()
+        pending = self._pending = self._files.pending()
         self.pause = max(Feed.pause, _PAUSE_PER_LISTING * self._files.listing_seconds)
-        kinds = {*self._files.kinds, *(each.log.kind for each in pending)} - {CONNECTIONS}
-        self._name_logs = {kind: self._files.read(kind, pending) for kind in sorted(kinds)}
+        supplies = self.names.join.supplies
+        for kind in sorted({*self._files.kinds, *(each.log.kind for each in pending)} - {CONNECTIONS}):
+            self.names.logs.setdefault((self.name, kind), self._name_events(kind))
         for _, _, log in pending:
             if log.parser and log.kind != CONNECTIONS:
-                self._join.supplies.update(log.parser.format.columns)
+                supplies.update(log.parser.format.columns)
         for _, _, log in pending:
-            if log.parser and self._join.supplies:
+            if log.parser and supplies:
                 log.parser.keep_ids()
         return pending
 
+    def _name_events(self, kind: str) -> Iterator[pl.DataFrame]:
+        """It may be left waiting through many looks, and then goes on with the files of the latest."""
+        pending = None
+        try:
+            while pending is not self._pending:
+                self._set_year(pending := self._pending)
+                for block in self._files.read(kind, pending):
+                    self._learn(block)
+                    yield from () if block.events is None else [block.events]
+        except (VedetteError, OSError) as error:
+            self._failure = error
+
+    def _set_year(self, pending: list[Pending]) -> None:
+        """Beside old traffic, a name log's dates without a year are of that traffic's, as in `detect`."""
+        if 0 < (latest := self.names.traffic_time / SECOND + HALF_YEAR.total_seconds()) < time.time():
+            for _, _, log in pending:
+                if log.parser and log.kind != CONNECTIONS:
+                    log.parser.format.written = datetime.fromtimestamp(latest, UTC)
+
     def _learn(self, block: Block) -> None:
-        self.events += len(block.rows) + (0 if block.events is None else len(block.events))
+        self.events += len(block.rows)
         if block.events is not None:
-            self._join.supplies.update(block.log.supplies)
-            self._join.add(block.events)
-
-    def _named(self, rows: pl.DataFrame, begins_file: bool = False, until: int | None = None) -> Iterator[Batch]:
-        """The rows with their names, once the name logs have been read past them, or `until` another time."""
-        rows = self._join.without_recorded(rows)
-        if not self._join.supplies:
-            yield from [Batch(rows.drop(ID, strict=False), begins_file)] if until is None else ()
-            return
-        if len(rows):
-            self._notice_step(rows)
-        now = until or (int(clock_of(rows)[-1]) if len(rows) else -NEVER)
-        # A block's mark has moved already, so nothing may be yielded, and perhaps checkpointed, before its rows.
-        for kind, blocks in self._name_logs.items():
-            while self._reached.get(kind, -NEVER) <= now + LOOKAHEAD and (block := next(blocks, None)):
-                self._learn(block)
-                if block.events is not None and len(block.events):
-                    self._reached[kind] = int(np.median(start_times(block.events)[-_RECENT_EVENTS:]))
-                if until and self._join.is_crowded:
-                    yield Batch(pl.DataFrame(), False, self._join.feed_live(pl.DataFrame()).lookups)
-        traffic = self._join.feed_live(rows, now + DISORDER)
-        if until is None or not traffic.is_empty:
-            yield Batch(traffic.connections, begins_file, traffic.lookups)
-
-    def _notice_step(self, rows: pl.DataFrame) -> None:
-        """If the sensor's clock has been set back, the names learned so far would seem to lie in the future."""
-        self._ends = np.append(self._ends, end_times(rows))[-_RECENT_EVENTS:]
-        if (now := int(np.median(self._ends))) < self._time - STEP_LAG:
-            self._join.rewind(now)
-            self._reached.clear()
-        self._time = now
+            self.events += len(block.events)
+            self.names.join.supplies.update(block.log.supplies)
+            self.names.add(self.name, block.events)
 
     def _paired(self, block: Block) -> pl.DataFrame:
         if block.rows.is_empty():

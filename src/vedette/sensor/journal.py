@@ -40,6 +40,7 @@ class Journal:
         self, store: Store, slot: str, name: str, model: Model, allow: AllowList | None, keep: int = KEEP
     ) -> None:
         self.store, self.slot, self.name, self.keep = store, f"checkpoint of {slot}", name, keep
+        self.stream = name  # what its checkpoint says that it is of
         self.pipeline = Pipeline(model, allow, traffic=True)
         self.history: HistoryWriter | None = None  # committed with each checkpoint
         self.columns: list[str] = []  # of the latest rows, with their features
@@ -54,6 +55,12 @@ class Journal:
     def clock(self) -> Clock:
         assert self.pipeline.extractor
         return self.pipeline.extractor.windows.clock
+
+    @staticmethod
+    def stored_stream(store: Store, slot: str) -> str | None:
+        """What the checkpoint in a slot is of, if there is one."""
+        about = store.get_value(f"checkpoint of {slot}, about")
+        return about and json.loads(about)["stream"]
 
     def resume(self) -> None:
         """Carry on from the checkpoint, if it is of this stream and these features."""
@@ -112,6 +119,15 @@ class Journal:
         self._close(old.builder.close())
         self.pipeline = Pipeline(model or old.model, old.allow, traffic=True)
 
+    def end(self) -> None:
+        """In place of `checkpoint`, when the stream is over: its incidents end, and its state is dropped."""
+        self.reset()
+        with self.store.writing():
+            self.save()
+            self.checkpoint()
+            self.store.set_value(self.slot, None)
+            self.store.set_value(f"{self.slot}, about", None)
+
     def unsaved(self) -> tuple[list[Incident], list[Incident]]:
         """The incidents that have closed since `save`, and the open ones that have grown."""
         return self._closed, self.pipeline.builder.current(list(self._grown)) if self._grown else []
@@ -160,7 +176,7 @@ class Journal:
         self._suspicious.clear()
 
     def _about(self) -> str:
-        return json.dumps({"stream": self.name, "features": sorted(self.pipeline.model.encoder.columns)})
+        return json.dumps({"stream": self.stream, "features": sorted(self.pipeline.model.encoder.columns)})
 
     def _close(self, incidents: list[Incident]) -> None:
         self._closed += incidents

@@ -42,6 +42,7 @@ class LogFiles:
         self.marks: dict[str, Mark] = {}  # by a log's identity, the latest read last
         self.done: dict[str, str] = {}  # the stamps of files with nothing left to read, and their identities
         self.listing_seconds = 0.0
+        self.is_alone = True  # whether no other source has connections
         kinds = NAME_LOGS if path.name.startswith("conn.") else ()
         self._current = [path, *(path.with_name(kind + path.name.removeprefix("conn")) for kind in kinds)]
         self._known: dict[Path, Log] = {}
@@ -93,7 +94,7 @@ class LogFiles:
 
     def restore(self, state: dict[str, Any], *, same_path: bool) -> None:
         """A log is known by its content, so the marks hold for another path too."""
-        self.marks = {identity: Mark(*mark) for identity, mark in state["marks"].items()}
+        self.marks |= {identity: Mark(*mark) for identity, mark in state["marks"].items()}
         if same_path:
             self.done, self._since = state["done"], state["since"]
             self._headers = {kind: bytes.fromhex(header) for kind, header in state["headers"]}
@@ -172,7 +173,7 @@ class LogFiles:
             return None
         header = b"" if self.path.is_dir() else self._headers.get(_kind_by_name(path), b"")
         try:
-            return identify(file, self._options, header, alone=not self.path.is_dir())
+            return identify(file, self._options, header, alone=self.is_alone and not self.path.is_dir())
         except NothingYet as error:
             if path not in self._refused and path == self.path:
                 _log.warning("%s; waiting for some.", error)

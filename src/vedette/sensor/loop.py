@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -18,6 +17,7 @@ from vedette.connections import DAY, SECOND
 from vedette.detector.facade import Detector
 from vedette.detector.pipeline import Pipeline
 from vedette.errors import VedetteError
+from vedette.features.traffic import FEATURES
 from vedette.file_stamp import stamp
 from vedette.incidents.allow import AllowList
 from vedette.incidents.grouping import IDLE_TIMEOUT
@@ -25,12 +25,15 @@ from vedette.incidents.incident import Incident
 from vedette.model.data import TrafficModel
 from vedette.names.threats import ThreatList
 from vedette.sensor.activity import Activity
+from vedette.sensor.count_log import CountLog
 from vedette.sensor.delivery import Delivery
-from vedette.sensor.feed import Batch, Feed
+from vedette.sensor.feed import Feed
 from vedette.sensor.feedback import Rulebook
 from vedette.sensor.journal import MAX_LATE_ROWS, Journal, rows_before
 from vedette.sensor.notices import DEFAULT_SCHEDULE, Notices, Schedule
+from vedette.sensor.out_of_step import OutOfStep
 from vedette.sensor.receivers import Receiver
+from vedette.sensor.sources import Arrival, Sources
 from vedette.sensor.upkeep import Upkeep
 from vedette.sensor.warm_up import ensure_model
 from vedette.store.history_writer import HistoryWriter
@@ -39,11 +42,11 @@ from vedette.text import counted
 
 REPORT_SECONDS = 2.0  # between health reports
 CHECKPOINT_SECONDS = 60.0  # so much of a log is judged again after a crash
-HISTORY_SECONDS = 5.0  # so much of an interface's traffic is missing from the history after a kill
+LIVE_CHECKPOINT_SECONDS = 10.0  # with an interface, whose traffic can be searched nowhere else until then
 _CHECKPOINT_BYTES_PER_SECOND = 50_000  # a large state is written less often, to spare the disk
 _MAX_CHECKPOINT_SHARE = 0.05  # of the time, while incidents keep opening
+_MAX_WAITING_SHARE = 0.25  # the same, if their alerts wait for the checkpoint
 _DRIFT_SECONDS = 3600.0  # the time constant of the drift ratio
-_LOG_AGAIN_SECONDS = 3600.0  # between two log lines about the same count
 
 _log = logging.getLogger("vedette")
 
@@ -74,12 +77,12 @@ class _Watched:
 
 
 class Sensor:
-    """Judges what a feed brings until `stop` is set. The caller has claimed the store."""
+    """Judges what its sources bring until `stop` is set. The caller has claimed the store."""
 
     def __init__(
         self,
         model: Path,
-        feed: Feed,
+        feeds: Sequence[Feed],
         store: Store,
         stop: threading.Event,
         allow: Path | None = None,
@@ -90,34 +93,39 @@ class Sensor:
         incidents_per_day: float | None = None,
         learn: bool = False,
     ) -> None:
-        self.feed, self.store, self.stop = feed, store, stop
+        self.sources, self.store, self.stop = Sources(feeds, store), store, stop
+        name = self.sources.name
         if learn:
-            ensure_model(model, feed.name)
+            ensure_model(model, name)
         self._watched = [_Watched(model, self._use_model), *([_Watched(allow, self._use_allow)] if allow else [])]
         self._watched += [_Watched(path, self._use_threats) for path in threats]
         self._threat_files, self._per_day = threats, incidents_per_day
         self._threats = ThreatList.load(threats) if threats else None
         self.journal = Journal(
-            store, "watch", feed.name, self._adjusted(_load(model)), AllowList.load(allow) if allow else None, keep
+            store, "watch", name, self._adjusted(_load(model)), AllowList.load(allow) if allow else None, keep
         )
         self._rule_files = model, allow
-        self.health = Health(time.time(), feed.name, running=True)
+        self.health = Health(time.time(), name, running=True)
         self._reported = self._checkpointed = self._caught_up = self._last_row = time.monotonic()
         self._interval, self._checkpoint_cost = CHECKPOINT_SECONDS, 0.0
         self._advanced = self._announced = False  # since the last checkpoint
         self._recent_rows = self._recent_suspicious = 0.0
         self._connections = self._incidents = 0
-        self._history_limits, self._history_committed = history_limits, time.monotonic()
+        self._history_limits = history_limits
         self._learn, self._relearned = learn, False
         self.upkeep: Upkeep | None = None
-        self._logged: dict[str, tuple[float, int]] = {}
+        self._count_log = CountLog()
 
     def run(self, receivers: list[Receiver], schedule: Schedule = DEFAULT_SCHEDULE) -> None:
         self._settle()
+        stream = Journal.stored_stream(self.store, "watch")
+        if self.sources.restore(self.store.get_value("position"), stream) and stream:
+            self.journal.stream = stream  # the sources that stay keep their windows, evidence and open incidents
         self.journal.resume()
         earlier = {each.name: each.last_event for each in health.sources} if (health := self.store.health()) else {}
-        self._activity = Activity(self.feed, earlier.get(self.feed.name))
+        self._activities = [Activity(feed, earlier.get(feed.name)) for feed in self.sources.feeds]
         self.history = self.journal.history = HistoryWriter(self.store, Account(), self._history_limits)
+        self._out_of_step = OutOfStep(self.journal)
         if self._learn:
             self.upkeep = Upkeep(self._watched[0].path, self.journal, self._reload_model, background=True)
             _log.info("Learning: %s.", self.upkeep.status)
@@ -128,14 +136,15 @@ class Sensor:
                 self.store.close_incidents()
                 self._save()
             self._settle()  # a first run has only now made the store
-            self.feed.start(self.store.get_value("position"))
+            self.sources.start()
             try:
                 self._watch()
-            except BaseException:
-                with suppress(VedetteError):  # the current batch may be half judged, so there is no checkpoint
-                    self._drain()
+                failure = self.sources.failure
+                for arrival in self.sources.finish():
+                    self._take(arrival)
+            except BaseException:  # the current batch may be half judged, so there is no checkpoint
+                self.sources.abandon()
                 raise
-            self._take_all(self.feed.finish())
             self._checkpoint()
         finally:
             self.delivery.close()
@@ -143,51 +152,56 @@ class Sensor:
                 self.upkeep.close()
         if self.delivery.failure:
             raise self.delivery.failure
+        if failure:
+            self._report()
+            raise failure
         self.health.running = False
         self._report()
 
     def _watch(self) -> None:
-        if not self.stop.is_set() and (sample := self.feed.sample()) is not None:
+        if not self.stop.is_set() and (sample := self.sources.sample()) is not None:
             Pipeline(self.journal.pipeline.model).warm_up(sample)
         self._checkpoint()  # or a run that follows a crash would be a first run again
         self._report()
-        _log.info("Watching %s; incidents are kept in %s.", self.feed.name, self.store.folder)
-        while not self.stop.is_set():
-            began = time.monotonic()
-            for batch in self.feed.read():
-                self._take(batch)
+        _log.info("Watching %s; incidents are kept in %s.", self.sources.name, self.store.folder)
+        while not self.stop.is_set() and not self.sources.failure:
+            began, columns = time.monotonic(), self.journal.pipeline.model.encoder.columns
+            self.sources.needs = {FEATURES[name].needs or name for name in columns if name in FEATURES}
+            for arrival in self.sources.read():
+                self._take(arrival)
                 self._housekeeping()
-                if self.stop.is_set() and self.feed.resumable:
+                if self.stop.is_set():
                     return
             self._caught_up = began
             self._housekeeping()
-            self.stop.wait(began + self.feed.pause - time.monotonic())
+            self.stop.wait(began + self.sources.pause - time.monotonic())
 
-    def _drain(self) -> None:
-        batches = list(self.feed.finish())
-        if not self.feed.resumable:
-            self._take_all(batches)
+    @property
+    def _journals(self) -> list[Journal]:
+        return [self.journal, *filter(None, [self._out_of_step.journal])]
 
-    def _take_all(self, batches: Iterable[Batch]) -> None:
-        for batch in batches:
-            self._take(batch)
-
-    def _take(self, batch: Batch) -> None:
+    def _take(self, batch: Arrival) -> None:
         self._advanced = True
+        if batch.out_of_step:
+            traffic = batch.out_of_step.map(self.delivery.without_own)
+            step = self._out_of_step.feed(traffic)
+            self._connections += _ended(traffic.connections)
+            if self.upkeep:
+                self.upkeep.report(step)
         if batch.rows.is_empty() or (rows := self.delivery.without_own(batch.rows)).is_empty():
             self._judge(pl.DataFrame(), batch.lookups)
             return
         if batch.begins_file and rows_before(rows, self.journal.clock.time - DAY) > MAX_LATE_ROWS:  # less is a step
             _log.info("A log goes back in time, so its traffic is counted from the start again.")
             self.journal.reset()
-        before = self.journal.pipeline.suspicious
+        before, self.journal.clock.expects_late = self.journal.pipeline.suspicious, batch.is_late
         self._judge(rows, batch.lookups)
         now = time.monotonic()
         fading, self._last_row = math.exp((self._last_row - now) / _DRIFT_SECONDS), now
         self._recent_rows = fading * self._recent_rows + len(rows)
         self._recent_suspicious = fading * self._recent_suspicious + self.journal.pipeline.suspicious - before
-        self._connections += len(rows) - (int(rows["partial"].sum()) if "partial" in rows else 0)
-        if self.journal.changed:
+        self._connections += _ended(rows)
+        if self.journal.changed and not self.sources.are_several:
             self._save()
 
     def _judge(self, rows: pl.DataFrame, lookups: pl.DataFrame | None) -> None:
@@ -204,19 +218,22 @@ class Sensor:
         self._relearned = False
         if reloaded:
             self.journal.end_harmless()
-            self._save()
-            self._settle(force=self._announced)  # whoever changed the rules may not have seen the latest incidents
-        # Soon after an announcement too: traffic that cannot be read again would open the same incident again.
-        interval = self._checkpoint_cost / _MAX_CHECKPOINT_SHARE if self._announced else self._interval
-        if reloaded or (self._advanced and now > self._checkpointed + interval):
+            self._out_of_step.follow()
+            announced = self._announced or any(journal.changed for journal in self._journals)
             self._checkpoint()
-        if not self.feed.resumable and now > self._history_committed + HISTORY_SECONDS:
-            self.history.commit()  # no later run will read this traffic, so it need not wait for a checkpoint
-            self.history.tidy()
-            self._history_committed = now
+            self._settle(force=announced)  # whoever changed the rules may not have seen the latest incidents
+        # After a crash, several sources' rows may come in another order, and open the same incident under another id.
+        # So their incidents are stored and announced only together with a checkpoint.
+        waiting = self.sources.are_several and any(journal.changed for journal in self._journals)
+        share = _MAX_WAITING_SHARE if waiting else _MAX_CHECKPOINT_SHARE
+        interval = self._checkpoint_cost / share if waiting or self._announced else self._interval
+        is_due = self._advanced and now > self._checkpointed + interval
+        if is_due or self.sources.needs_checkpoint or self._out_of_step.is_idle:
+            self._checkpoint()
         if now > self._reported + REPORT_SECONDS:
             with self.store.writing():
-                self._save()
+                if not waiting:
+                    self._save()
                 if now - self._last_row > IDLE_TIMEOUT / SECOND:
                     self.store.close_incidents()
                 self._report()
@@ -228,10 +245,10 @@ class Sensor:
         new: list[Incident] = []
         try:
             with self.store.writing():
-                new = self.journal.save()
+                new = [incident for journal in self._journals for incident in journal.save()]
                 self.delivery.queue(new)
         except VedetteError:
-            if not self.feed.resumable:  # no later run will see this traffic
+            if self.sources.is_live:  # a full disk has no room for its spool either
                 for incident in new or chain(*self.journal.unsaved()):
                     if not self.store.has(incident.id):
                         _log.warning("Not stored: %s", FORMATS["text"].incident(incident))
@@ -245,34 +262,35 @@ class Sensor:
         with self.store.writing():
             self._save()
             size = self.journal.checkpoint() + (self.upkeep.save() if self.upkeep else 0)
-            if position := self.feed.position():
-                self.store.set_value("position", position)
-                size += len(position)
-        self.feed.release()
+            self.store.set_value("position", position := self.sources.position())
+            size += len(position) + self._out_of_step.checkpoint()
+        self.sources.release()
         if self.upkeep:
             self.upkeep.release()
         self.history.tidy()
-        self.journal.release_memory()
+        for journal in self._journals:
+            journal.release_memory()
         self._checkpointed, self._advanced, self._announced = time.monotonic(), False, False
         self._checkpoint_cost = self._checkpointed - began
-        self._interval = max(CHECKPOINT_SECONDS, size / _CHECKPOINT_BYTES_PER_SECOND)
+        least = LIVE_CHECKPOINT_SECONDS if self.sources.is_live else CHECKPOINT_SECONDS
+        self._interval = max(least, size / _CHECKPOINT_BYTES_PER_SECOND)
 
     def _report(self) -> None:
-        self._reported = time.monotonic()
+        self._reported, feeds = time.monotonic(), self.sources.feeds
         self.health = replace(
             self.health,
             reported=time.time(),
             connections=self._connections,
             incidents=self._incidents,
-            packets=self.feed.packets,
-            drops=self.feed.drops,
-            table_fill=self.feed.table_fill,
+            packets=_total(feed.packets for feed in feeds),
+            drops=_total(feed.drops for feed in feeds),
+            table_fill=max((feed.table_fill for feed in feeds if feed.table_fill is not None), default=None),
             lag=round(self._reported - self._caught_up, 3),
             drift=self._recent_suspicious / max(self._recent_rows, 1),
             undelivered=self.delivery.waiting,
             learning=self.upkeep.status if self.upkeep else None,
-            sources=[self._activity.status()],
             receivers=self.delivery.statuses(),
+            sources=[activity.status() for activity in self._activities],
         )
         self._notices.check(self.health)
         self.store.report(self.health)
@@ -280,19 +298,10 @@ class Sensor:
         self._log_counts()
 
     def _log_counts(self) -> None:
-        """Tell what was skipped or shed: at once, then at most hourly, and when the sensor stops."""
-        learning = [self.upkeep.account] if self.upkeep else []
-        for account in (self.feed.account, self.journal.pipeline.account, self.history.account, *learning):
-            for note in account.notes:
-                if note not in self._logged:
-                    self._logged[note] = (self._reported, 1)
-                    _log.info("%s", note)
-            for what, number in account.counts.items():
-                when, logged = self._logged.get(what, (-math.inf, 0))
-                if number > logged and (self._reported > when + _LOG_AGAIN_SECONDS or not self.health.running):
-                    self._logged[what] = (self._reported, number)
-                    place = f" (first: {account.places[what]})" if what in account.places else ""
-                    _log.info("So far, %s %s%s.", f"{number:,}", what, place)
+        own = [self.history.account, *([self.upkeep.account] if self.upkeep else [])]
+        own += [journal.pipeline.account for journal in self._journals]
+        accounts = [*self.sources.accounts, *(("", account) for account in own)]
+        self._count_log.write(accounts, is_last=not self.health.running)
         if not self.health.running:
             judged, found = counted(self.health.connections, "connection"), counted(self.health.incidents, "incident")
             _log.info("Stopped, after %s and %s.", judged, found)
@@ -318,6 +327,15 @@ class Sensor:
 
     def _use_allow(self, path: Path) -> None:
         self.journal.pipeline.allow = AllowList.load(path)
+
+
+def _ended(rows: pl.DataFrame) -> int:
+    return len(rows) - (int(rows["partial"].sum()) if "partial" in rows else 0)
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def _load(path: Path) -> Detector:

@@ -8,6 +8,7 @@ from vedette.errors import VedetteError
 from vedette.file_stamp import stamp
 from vedette.sensor.feed import Batch
 from vedette.sensor.follow import Follower
+from vedette.sensor.position import spool_folder
 from vedette.sensor.receivers import host_and_port
 from vedette.sensor.subprocesses import Restarts, Subprocess
 from vedette.sources.nfcapd import build_of
@@ -19,8 +20,10 @@ _CHATTER = ("Ident:", "Init ", "Add ", "Bound", "Verbose")
 
 
 class Collector(Follower):
+    gives_names = False
+
     def __init__(self, address: str, state: Path) -> None:
-        super().__init__(state / "netflow")
+        super().__init__(spool_folder(state, "netflow", address))
         host, port = host_and_port(address, "--netflow")
         self.name, self._restarts = f"NetFlow on {address}", Restarts(self._open)
         self._command = ["nfcapd", "-6" if ":" in host else "-4", "-b", host, "-p", str(port)]
@@ -29,14 +32,16 @@ class Collector(Follower):
     def start(self, position: bytes | None) -> None:
         if not (shutil.which("nfcapd") and shutil.which("nfdump")):
             raise VedetteError("--netflow needs nfcapd and nfdump: install them, as with `apt install nfdump`")
+        if not self.path.exists() and (spool := self.path.with_name("netflow")).is_dir():  # as version 1 named it
+            spool.rename(self.path)
         self.path.mkdir(mode=0o700, exist_ok=True)
         super().start(position)
         self._open()
 
     def read(self) -> Iterator[Batch]:
-        if not self._subprocess.alive:
-            self._restarts.after(self._subprocess.failure())
         yield from super().read()
+        if not self._subprocess.alive:
+            self._restarts.after(self._subprocess.failure)
 
     def finish(self) -> Iterator[Batch]:
         self._subprocess.stop()

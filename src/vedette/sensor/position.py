@@ -1,12 +1,19 @@
-"""The stored position of a feed: how far it has read, and the names that it has learned."""
+"""The stored position of a feed: how far it has read, and what it keeps for a restart."""
 
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from vedette import container
 from vedette.container import Contents, Parts
 from vedette.sensor.logs import CONNECTIONS, fingerprint
 
 VERSION = 2
+
+
+def spool_folder(state: Path, kind: str, name: str) -> Path:
+    """Where a source keeps what it has received since the last checkpoint."""
+    return state / f"{kind}-{quote(name, safe='')}"
 
 
 def pack_position(facts: dict[str, Any], parts: Parts) -> bytes:

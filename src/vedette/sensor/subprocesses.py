@@ -94,20 +94,29 @@ class Subprocess:
 
 
 class Restarts:
-    """Restarts a program, up to a limit on failures per minute."""
+    """Restarts a program, up to a limit on failures per minute. It never waits, since other sources would too."""
 
     def __init__(self, start: Callable[[], None]) -> None:
         self._start, self._failures = start, deque[float](maxlen=_MAX_FAILURES)
+        self._due: float | None = None  # of the next attempt, while it is down
+        self._has_given_up = False
 
-    def after(self, error: VedetteError) -> None:
-        """Start it again, or raise its error if it keeps dying."""
-        while True:
-            self._failures.append(time.monotonic())
-            if len(self._failures) == _MAX_FAILURES and self._failures[-1] - self._failures[0] < _WITHIN_SECONDS:
-                raise error
-            _log.warning("%s. Starting it again.", str(error).rstrip("."))
-            time.sleep(_PAUSE_SECONDS * (len(self._failures) > 1))
+    def after(self, failure: Callable[[], VedetteError]) -> None:
+        """Call this for as long as the program is down. If it keeps dying its error is raised, on every attempt."""
+        if self._due is None:
+            self._failed(failure())
+        if time.monotonic() >= (self._due or 0):
             try:
-                return self._start()
-            except VedetteError as failure:
-                error = failure
+                self._start()
+            except VedetteError as error:
+                self._failed(error)
+            else:
+                self._due, self._has_given_up = None, False
+
+    def _failed(self, error: VedetteError) -> None:
+        self._failures.append(now := time.monotonic())
+        self._due = now + _PAUSE_SECONDS * (len(self._failures) > 1)
+        self._has_given_up |= len(self._failures) == _MAX_FAILURES and now - self._failures[0] < _WITHIN_SECONDS
+        if self._has_given_up:
+            raise error
+        _log.warning("%s. Starting it again.", str(error).rstrip("."))

@@ -54,13 +54,13 @@ def _read(starts: dict[File, int], options: dict[str, bool], account: Account, _
             failures.append(error)
 
     for batch in _merged(starts, batches, account):
-        yield from _with_events(reader.take(batch), reader, _MIN_RECORDS)
-    yield from _with_events(reader.flush(), reader)
+        yield from with_events(reader.take(batch), reader, _MIN_RECORDS)
+    yield from with_events(reader.flush(), reader)
     if failures:
         raise failures[0]
 
 
-def _with_events(frames: Iterator[pl.DataFrame], reader: CaptureReader, min_records: int = 0) -> Frames:
+def with_events(frames: Iterator[pl.DataFrame], reader: CaptureReader, min_records: int = 0) -> Frames:
     """A reader's frames, each followed by the leases and lookups that came before it."""
     for rows in chain(frames, [pl.DataFrame()]):
         if not len(rows) and reader.waiting_records < min_records:
@@ -83,7 +83,7 @@ def _connections(frames: Frames, join: NameJoin) -> Iterator[pl.DataFrame]:
 
 def live_traffic(frames: Iterator[pl.DataFrame], reader: CaptureReader, join: NameJoin) -> Iterator[Traffic]:
     """A live reader's frames with their names, and all the lookups so far."""
-    batches = map(join.feed_live, chain(_connections(_with_events(frames, reader), join), [pl.DataFrame()]))
+    batches = map(join.feed_live, chain(_connections(with_events(frames, reader), join), [pl.DataFrame()]))
     return (batch for batch in batches if not batch.is_empty)
 
 

@@ -26,7 +26,7 @@ from vedette.sources.streams import File, Unrecognised
 
 # How Zeek and zeekctl name a name log: dns.log, dns.log.gz, dns.10:00:00-11:00:00.log.gz.
 NAME_LOG_FILE = re.compile(rf"({'|'.join(NAME_LOGS)})(?:[._-]\d[\d:._-]*)?\.(?:log|json)(?:[._-].*)?")
-_HALF_YEAR = timedelta(days=183)
+HALF_YEAR = timedelta(days=183)
 
 
 @dataclass
@@ -128,7 +128,7 @@ def _settle_years(found: Found) -> None:
 
         starts += [datetime.fromtimestamp(start, UTC) for file in found.captures if (start := first_time(file.head))]
     for log in yearless if starts else ():
-        log.format.written = min(log.format.written or datetime.now(UTC), max(starts) + _HALF_YEAR)
+        log.format.written = min(log.format.written or datetime.now(UTC), max(starts) + HALF_YEAR)
 
 
 def _is_repeat(path: Path, seen: set[Path]) -> bool:
