@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,7 +71,7 @@ def feedback(
                 display.say(f"  This matches {counted(book.count(own), 'stored incident')}.")
             if not dry_run and (now := store.get(incident.id).status) != status:
                 display.say(f"But its status is {now}, by these rules, which `vedette rules --remove ID` removes:")
-                for one in book.deciding(incident):
+                for one in chain.from_iterable(book.deciding(incident).values()):
                     display.say(f"  {one.id}  {one.words()}")
         display.say("Nothing was changed." if dry_run else _changed(changes))
 
@@ -98,10 +99,7 @@ def rules(
                 display.say(f"Removed {name}: {'; '.join(one.words() for one in found)}.")
             display.say(_changed(changes))
             return
-        by_id: dict[str, list[InForce]] = {}
-        for one in book.rules().all:
-            by_id.setdefault(one.id, []).append(one)
-        matched, counts = book.matched(), hits(store)
+        by_id, matched, counts = book.rules().by_id, book.matched(), hits(store)
     listed = [_facts(parts, matched[name], *counts.get(name, (0, None))) for name, parts in by_id.items()]
     if as_json:
         display.emit(json.dumps(listed, indent=2))

@@ -33,6 +33,7 @@ from vedette.cli.options import (
     when,
 )
 from vedette.errors import UsageError
+from vedette.store.notes import note
 from vedette.store.store import KEEP, Store, StoredIncident, default_state
 from vedette.text import counted, parse_span, printable, span
 
@@ -171,7 +172,7 @@ def incidents(
             else:
                 display.say(f"{counted(total, 'incident')}." if total else "No incidents.")
         elif alert_format == Format.text:
-            display.emit("\n".join(map(printable, _details(*enriched_records([store.get(incident)], owners)))))
+            display.emit("\n".join(map(printable, _details(*enriched_records([store.get(incident)], owners), store))))
         else:
             _list(enriched_records([store.get(incident)], owners), alert_format)
 
@@ -244,7 +245,7 @@ def _list(stored: Iterable[StoredIncident], alert_format: Format) -> None:
         display.emit(f"{line}  [{status}]" if alert_format == Format.text and status != "new" else line)
 
 
-def _details(stored: StoredIncident) -> list[str]:
+def _details(stored: StoredIncident, store: Store) -> list[str]:
     from vedette.alerts import events
     from vedette.incidents import wording
     from vedette.incidents.capture_filter import capture_filter
@@ -267,6 +268,7 @@ def _details(stored: StoredIncident) -> list[str]:
         "Incident": [f"{incident.id}, still open" if stored.open else incident.id],
         "Verdict": [f"{incident.verdict}, {SEVERITIES[incident.severity]} severity, score {incident.score:.2f}"],
         "Status": [stored.status],
+        "Note": note(store, incident.id).splitlines(),
         "When": [f"{wording.when(incident)}, {wording.extent(incident)}"],
         "From": listed(incident.sources, incident.source_count),
         "Devices": listed(incident.devices),

@@ -13,7 +13,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from vedette.console import cluster_pages, health_page, incident_pages, verdicts
+from vedette.console import incident_detail, overview_page, rules_page, cluster_pages, health_page, incident_pages, verdicts
 from vedette.console.guard import STATIC, Guard
 from vedette.console.request import PageRequest, compile_templates, problem
 from vedette.console.state import ConsoleState
@@ -33,7 +33,8 @@ def _undo(request: PageRequest, number: int) -> Response:
 
 
 _PAGES: dict[str, Callable[..., Response]] = {
-    "GET /": cluster_pages.cluster_map,
+    "GET /": overview_page.overview,
+    "POST /": verdicts.on_ticked,
     "GET /map": cluster_pages.cluster_map,
     "GET /label": cluster_pages.first_question,
     "GET /label/{number:int}": cluster_pages.question,
@@ -44,8 +45,11 @@ _PAGES: dict[str, Callable[..., Response]] = {
     "GET /incidents": incident_pages.listing,
     "POST /incidents": verdicts.on_ticked,
     "GET /incidents.csv": incident_pages.export,
-    "GET /incidents/{name}": incident_pages.detail,
+    "GET /incidents/{name}": incident_detail.detail,
+    "GET /incidents/{name}/hosts.txt": incident_detail.hosts,
     "POST /incidents/{name}": verdicts.on_incident,
+    "GET /rules": rules_page.listing,
+    "POST /rules": rules_page.remove,
     "GET /health": health_page.health,
     "GET /revision": _revision,
     "POST /undo/{number:int}": _undo,

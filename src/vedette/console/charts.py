@@ -44,7 +44,7 @@ def chart(
     """`values` holds each bar's series by its start. `limit` is drawn as a line, and the axis reaches `minimum`."""
     count = max(round((max(values) - min(values)) / step) + 1, _MIN_BARS)
     first, width = max(values) - (count - 1) * step, 100 / count
-    top = _round_up(max(minimum, 1.2 * (limit or 0), *(sum(series.values()) for series in values.values())))
+    top = round_up(max(minimum, 1.2 * (limit or 0), *(sum(series.values()) for series in values.values())))
     bars = []
     for start, series in values.items():
         parts, y = [], 100.0
@@ -75,7 +75,7 @@ def _round_step(minimum: float) -> int:
     return next((step for step in _STEPS if step >= minimum), math.ceil(minimum / DAY) * DAY)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """To a round number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(digit * power for digit in (1, 2, 4, 6, 8, 10) if digit * power >= value)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from vedette.console.cluster_map import ClusterMap, Layout
+from vedette.console.evidence import EvidenceReader
 from vedette.console.traffic import StoredTraffic
 from vedette.console.undo import History
 from vedette.detector.facade import Detector
@@ -107,6 +108,7 @@ class ConsoleState:
             AllowList.load(allow)
         self.rulebook.refresh()
         self.traffic = StoredTraffic(store)
+        self.evidence = EvidenceReader(store)
         _ = self.view().has_clusters and self.view().layout, self.view().summaries
         _ = self.enriched(store.incidents(limit=1))  # for a quick first page
 
@@ -123,5 +125,5 @@ class ConsoleState:
 
     def revision(self) -> str:
         """Changes whenever a page might."""
-        revisions = self.store.revision(), self.traffic.revision()
+        revisions = self.store.revision(), self.traffic.revision(), self.evidence.revision
         return str(hash((stamp(self.model_path), revisions, time.time() // _REFRESH_SECONDS)))

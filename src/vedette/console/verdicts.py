@@ -39,8 +39,8 @@ def on_incident(request: PageRequest, name: str) -> Response:
     form, incident = request.form, stored(request.state, name).incident
     if "rule" in form:
         return on_rule(request)
-    if "save" in form:
-        return request.done(_set_note(request.state, incident.id, form.get("note", ""), form.get("seen")))
+    if "seen" in form:
+        return request.done(_set_note(request.state, incident.id, form.get("note", ""), form["seen"]))
     return request.done(_judge(request.state, {incident.id: form.get("shown")}, form.get("status", ""), widening(form)))
 
 
@@ -95,11 +95,11 @@ def _judge(state: ConsoleState, shown: Mapping[str, str | None], status: str, wi
     return message, reverse
 
 
-def _set_note(state: ConsoleState, name: str, text: str, seen: str | None) -> Undoable:
+def _set_note(state: ConsoleState, name: str, text: str, seen: str) -> Undoable:
     """`seen` is the `digest` of the note that the person began from."""
     with state.store.writing():
         before = notes.note(state.store, name)
-        if seen not in (None, notes.digest(before)):
+        if seen != notes.digest(before):
             raise VedetteError(f"someone has changed the note meanwhile, to {before!r}; copy yours and reload the page")
         notes.set_note(state.store, name, text)
         after = notes.note(state.store, name)

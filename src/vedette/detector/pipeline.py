@@ -59,6 +59,7 @@ class Step:
     flagged: pl.DataFrame  # rows that now belong to an incident, some perhaps from earlier batches
     closed: list[Incident]
     assessed: pl.DataFrame = field(default_factory=pl.DataFrame)  # from `feed` only: the batch, with its scores
+    found: pl.DataFrame = field(default_factory=pl.DataFrame)  # from `feed` only: the findings, near misses included
 
 
 class Pipeline:
@@ -149,8 +150,8 @@ class Pipeline:
         """One batch of a stream that the caller reads."""
         rows = self.assess(self.extract(batch)) if len(batch) else batch
         found, total, clock = self.find(rows, lookups)
-        step = self.group(Findings(_stacked([found, self._overdue()]), total, clock))
-        return Step(step.flagged, step.closed, rows)
+        step = self.group(Findings(found := _stacked([found, self._overdue()]), total, clock))
+        return Step(step.flagged, step.closed, rows, found)
 
     def warm_up(self, batch: pl.DataFrame) -> None:
         """Take rows as far as an incident, so that every kernel is compiled. This pipeline is of no use afterwards."""

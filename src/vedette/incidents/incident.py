@@ -84,10 +84,13 @@ class Incident:
         return self.strongest or {name: seen[-1] for name, seen in self.ranges.items() if seen}
 
     @property
+    def is_inbound(self) -> bool:
+        return self.ranges.get("direction") == ["inbound"]
+
+    @property
     def inside(self) -> tuple[list[str], int]:
         """The first hosts at its inside end, and how many there are."""
-        inbound = self.ranges.get("direction") == ["inbound"]
-        return (self.targets, self.target_count) if inbound else (self.sources, self.source_count)
+        return (self.targets, self.target_count) if self.is_inbound else (self.sources, self.source_count)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -4,9 +4,11 @@ Where several rules cover a finding, the first of these decides: an allow entry 
 some traffic is never to be reported; a true verdict; any other allow entry; a false verdict.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ import polars as pl
 
 from vedette.incidents.allow import AllowList, Entry
 from vedette.incidents.feedback import Feedback, WideRule
-from vedette.incidents.findings import CONFIRMED, LABEL, SAMPLE, own_finding, with_parties
+from vedette.incidents.findings import CONFIRMED, LABEL, NO_NAME, SAMPLE, own_finding, with_parties
 from vedette.incidents.grouping import FAINT, WEAK
 from vedette.incidents.incident import UNUSUAL
 from vedette.incidents.rule import SIZES, Rule
@@ -38,6 +40,14 @@ class InForce:
     @property
     def kind(self) -> Kind:
         return "wide" if self.wide else "exact" if self.rule else "blanket"
+
+    @property
+    def names(self) -> tuple[list[str], list[str]]:
+        """The domains and the devices that it names."""
+        rule, entry = self.rule or Rule(""), self.entry or Entry()
+        sides = (*rule.destinations, *entry.domain), (*rule.devices, *entry.device)
+        domains, devices = ([name for name in side if not re.search(NO_NAME, name)] for side in sides)
+        return domains, devices
 
     def words(self) -> str:
         source = self.entry or self.wide or self.rule
@@ -84,6 +94,13 @@ class Rules:
             pl.Series(name, [*(getattr(one, name) for one in self.all), None], pl.String)
             for name in ("id", "status", "verdict")
         )
+
+    @cached_property
+    def by_id(self) -> dict[str, list[InForce]]:
+        grouped: dict[str, list[InForce]] = {}
+        for one in self.all:
+            grouped.setdefault(one.id, []).append(one)
+        return grouped
 
     @property
     def features(self) -> list[str]:

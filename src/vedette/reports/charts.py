@@ -8,14 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
+from vedette.reports.axes import named_lanes, span_unit, time_ticks
 from vedette.reports.evidence import MAX_LANES, Chart, Series
 from vedette.reports.overview import round_step
 from vedette.text import printable
 
 _CONTEXT = "#b6bcc6"
 _ROUND = [1, 2, 5, 10]  # steps between ticks
-_MAX_LABEL = 36  # characters
-_DAY = 86400
 
 
 def height(charts: Sequence[Chart]) -> float:
@@ -45,20 +44,15 @@ def draw(figure: Figure, charts: Sequence[Chart]) -> None:
 
 def time_axis(axes: Axes, first: float, last: float, ticks: int) -> None:
     """With at most so many `ticks`, at round times."""
-    margin = max((last - first) * 0.02, 2)
-    first, last = first - margin, last + margin
-    step = round_step((last - first) / ticks)
-    times = np.arange(-(-first // step) * step, last, step)
-    shown = "%H:%M:%S" if step < 60 else "%H:%M"
-    labels = [datetime.fromtimestamp(time, UTC).strftime(shown if time % _DAY else "%b %d") for time in times]
-    axes.set_xticks(times, labels)
+    first, last, named = time_ticks(first, last, ticks)
+    axes.set_xticks([time for time, _ in named], [label for _, label in named])
     axes.set_xlim(first, last)
 
 
 def lane_axis(axes: Axes, lanes: Sequence[str], named: int = MAX_LANES) -> None:
     """The first lane is at the top. Of many, only some are named."""
-    places = np.unique(np.linspace(0, len(lanes) - 1, min(len(lanes), named)).round().astype(int))
-    axes.set_yticks(places, [_short(printable(lanes[place])) for place in places])
+    ticks = named_lanes(lanes, named)
+    axes.set_yticks([place for place, _ in ticks], [label for _, label in ticks])
     margin = max(0.6, len(lanes) * 0.03)
     axes.set_ylim(len(lanes) - 1 + margin, -margin)
     axes.grid(axis="y", color="#eceef1")
@@ -88,12 +82,7 @@ def _value_axis(axes: Axes, chart: Chart) -> None:
 
 def _span_axis(axes: Axes) -> None:
     longest = axes.dataLim.x1
-    unit, scale = ("h", 3600) if longest > 4 * 3600 else ("min", 60) if longest > 240 else ("s", 1)
+    unit, scale = span_unit(longest)
     ticks = np.array(MaxNLocator(5, steps=_ROUND).tick_values(0, longest / scale)) * scale
     axes.set_xticks(ticks[ticks <= longest])
     axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds / scale:g} {unit}"))
-
-
-def _short(label: str) -> str:
-    """A name's end says whose it is."""
-    return label if len(label) <= _MAX_LABEL else "…" + label[1 - _MAX_LABEL :]

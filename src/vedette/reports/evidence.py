@@ -22,6 +22,8 @@ _BINS = 40
 _LEAD_IN = 900  # seconds before an infection's first finding, in which its download and first contacts lie
 _OF_LOOKUPS = ("dns-tunnel", "generated-domains")
 _WITH_CONTEXT = ("exfiltration", "rare-destination")  # these are shown beside all else that the device did outside
+_OF_BYTES = ("exfiltration", "upload_hour", "src_bytes")  # reasons' features
+_HOUR, _USUAL_HOURS = 3600, 7 * 24
 _OPTIONAL = {
     "duration": pl.Float64,
     "src_bytes": pl.Int64,
@@ -49,9 +51,27 @@ class Chart:
     over_time: bool = True  # x is in seconds since the epoch; otherwise it is a length of time, in seconds
 
 
+class Totals(NamedTuple):
+    rows: int  # connections or lookups
+    sent: float  # bytes, from the side that began them
+    received: float
+
+
+class Needed(NamedTuple):
+    """A part of the traffic that holds all of an incident's evidence."""
+
+    since: float
+    until: float
+    connections: bool
+    lookups: bool
+    hosts: list[tuple[str, str]]  # columns and addresses, one of which each row has; or none, if there are too many
+    port: int | None
+
+
 class Evidence(NamedTuple):
     charts: list[Chart]  # none, if the traffic no longer holds the incident's rows
     complete: bool  # or else they show the first MAX_ROWS
+    totals: Totals | None = None  # of the rows that they show as the incident's own
 
 
 def evidence(incidents: Sequence[Incident], traffic: Iterable[Traffic], home: Home) -> list[Evidence]:
@@ -67,6 +87,45 @@ def evidence(incidents: Sequence[Incident], traffic: Iterable[Traffic], home: Ho
     return [_evidence(incident, parts) for incident, parts in zip(incidents, kept, strict=True)]
 
 
+def needed(incident: Incident) -> Needed:
+    assert incident.start is not None and incident.end is not None
+    behaviour, inbound = _behaviour(incident), incident.is_inbound
+    narrow, ends = behaviour not in (*_WITH_CONTEXT, *_OF_LOOKUPS, "threat-list"), []
+    if len(incident.sources) >= incident.source_count or (inbound and behaviour != "flood"):
+        ends.append([("src_ip", host) for host in incident.sources])
+    if len(incident.targets) >= incident.target_count and narrow:
+        ends.append([("dst_ip", host) for host in incident.targets])
+    one_port = narrow and incident.port_count == 1 and set(incident.protos) <= set(WITH_PORTS)
+    return Needed(
+        since=incident.start - (_LEAD_IN if behaviour == "rare-destination" else 1),
+        until=incident.end + 1,
+        connections=behaviour not in _OF_LOOKUPS,
+        lookups=behaviour in (*_OF_LOOKUPS, "threat-list"),
+        hosts=min(ends, key=len, default=[]),
+        port=incident.ports[0] if one_port else None,
+    )
+
+
+def is_about_bytes(incident: Incident) -> bool:
+    return any(reason.feature.removeprefix("above_max_") in _OF_BYTES for reason in incident.reasons)
+
+
+def against_usual(incident: Incident, hourly: pl.DataFrame) -> Chart | None:
+    """From what the incident's device `sent` in each `hour` since the epoch."""
+    assert incident.start is not None and incident.end is not None
+    first, last, hour = incident.start // _HOUR, incident.end // _HOUR, pl.col("hour")
+    shown = hourly.filter(hour.is_between(first - _USUAL_HOURS, last + 24))
+    shown = shown.select("sent", time=hour * float(_HOUR), end=(hour + 1.0) * _HOUR, own=hour.is_between(first, last))
+    own, others = shown.filter("own"), shown.filter(~pl.col("own"))
+    if own.is_empty() or others.is_empty():
+        return None
+    series = [
+        _series("during this incident", own, pl.col("sent"), sessions=True),
+        _series("at other times", others, pl.col("sent"), sessions=True, context=True),
+    ]
+    return Chart("bars", "Bytes that the device sent each hour", series, "bytes")
+
+
 def _behaviour(incident: Incident) -> str:
     """That of the first reason, which tells a tunnel seen in lookups from one seen in connections."""
     first = incident.reasons[0].feature if incident.reasons else ""
@@ -74,8 +133,8 @@ def _behaviour(incident: Incident) -> str:
 
 
 def _read_by(incident: Incident, rows: pl.DataFrame | None, asked: pl.DataFrame | None) -> list[pl.DataFrame | None]:
-    behaviour = _behaviour(incident)
-    return [asked] if behaviour in _OF_LOOKUPS else [rows, asked] if behaviour == "threat-list" else [rows]
+    wanted = needed(incident)
+    return [rows] * wanted.connections + [asked] * wanted.lookups
 
 
 def _prepared(rows: pl.DataFrame, home: Home) -> pl.DataFrame:
@@ -97,11 +156,9 @@ def _chosen(incident: Incident, rows: pl.DataFrame) -> pl.DataFrame:
     def among(column: str, listed: list, count: int) -> pl.Expr:
         return pl.col(column).is_in(listed) if len(listed) >= count else pl.lit(True)
 
-    assert incident.start is not None and incident.end is not None
-    behaviour, inbound = _behaviour(incident), incident.ranges.get("direction") == ["inbound"]
-    lead_in = _LEAD_IN if behaviour == "rare-destination" else 1
+    behaviour, inbound, wanted = _behaviour(incident), incident.is_inbound, needed(incident)
     sources = among("src_ip", incident.sources, 0 if inbound and behaviour != "flood" else incident.source_count)
-    rows = rows.filter(pl.col("time").is_between(incident.start - lead_in, incident.end + 1), sources)
+    rows = rows.filter(pl.col("time").is_between(wanted.since, wanted.until), sources)
     named = pl.col("dst_name").is_in(incident.domains) | pl.col("domain").is_in(incident.domains)
     ports = among("dst_port", incident.ports, incident.port_count) | ~pl.col("proto").is_in(WITH_PORTS)
     own = among("dst_ip", incident.targets, incident.target_count) & ports & pl.col("proto").is_in(incident.protos)
@@ -124,7 +181,8 @@ def _evidence(incident: Incident, parts: list[pl.DataFrame]) -> Evidence:
     if not (first := rows.head(MAX_ROWS))["own"].any():
         return Evidence([], complete=True)
     charts = _CHARTS.get(_behaviour(incident), _contacts)(first.sort("time", maintain_order=True), incident)
-    return Evidence(charts, len(rows) <= MAX_ROWS)
+    totals = first.filter("own").select(pl.len(), pl.sum("src_bytes", "dst_bytes")).row(0)
+    return Evidence(charts, len(rows) <= MAX_ROWS, Totals(*totals))
 
 
 def _series(label: str, rows: pl.DataFrame, y: pl.Expr, *, sessions: bool = False, context: bool = False) -> Series:

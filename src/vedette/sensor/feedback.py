@@ -168,11 +168,11 @@ class Rulebook:
         counts = (sum(len(rules.outcomes(frame)) for frame in frames) for rules in choices)
         return [Preview(count, len(tried) == len(numbers)) for count in counts]
 
-    def deciding(self, incident: Incident) -> list[InForce]:
-        """The rules that give an incident its status."""
+    def deciding(self, incident: Incident) -> dict[str, list[InForce]]:
+        """By id, the rules that give an incident its status."""
         rules = self.rules()
         outcome = rules.outcomes(findings.of_incidents([incident])).get(incident.id, Outcome("new", []))
-        return [one for one in rules.all if one.id in outcome.rules]
+        return {name: rules.by_id[name] for name in outcome.rules}
 
     def decision(self, incident_id: str) -> Decision:
         _, model, rules = self._load()

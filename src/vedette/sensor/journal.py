@@ -21,6 +21,7 @@ from vedette.incidents.findings import of_incidents
 from vedette.incidents.grouping import WEAK
 from vedette.incidents.incident import Incident
 from vedette.model.data import Model, TrafficModel
+from vedette.sensor.near_misses import NearMisses
 from vedette.sources.ordering import steady_clock
 from vedette.store import statuses
 from vedette.store.history_writer import HistoryWriter
@@ -49,6 +50,7 @@ class Journal:
         self._grown: set[str] = set()
         self._closed: list[Incident] = []
         self._participants = Participants(store)
+        self._near_misses = NearMisses(store)
         self._connections, self._suspicious, self._hits = Counter[str](), Counter[str](), Counter[str]()
 
     @property
@@ -92,6 +94,7 @@ class Journal:
         if self.history:
             self.history.add(batch.with_columns(rows["score"]) if len(rows) else rows, lookups, step.flagged)
         self._participants.add(step.flagged, self.pipeline.account)
+        self._near_misses.add(step, self.pipeline)
         self._hits.update(self.pipeline.rules.hits)
         self.pipeline.rules.hits.clear()
         ids = set(step.flagged["incident"].unique()) if len(step.flagged) else set()
@@ -170,6 +173,7 @@ class Journal:
 
     def save_counts(self) -> None:
         self.store.add_traffic(Day(day, count, self._suspicious[day]) for day, count in self._connections.items())
+        self._near_misses.save(self.pipeline)
         statuses.add_hits(self.store, self._hits)
         self._hits.clear()
         self._connections.clear()

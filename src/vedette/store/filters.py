@@ -10,7 +10,7 @@ from vedette.incidents.incident import SEVERITIES
 
 STATUSES = ("new", "true", "false", "allowed")
 DEVICE, DOMAIN, FINDING = "device", "domain", "finding"  # the kinds of name that incidents are filed under
-BY_NAME = ("device", "destination", "finding")  # the filters that read those
+DERIVED = ("device", "destination", "finding", "rule")  # the filters that read derived tables
 
 Test = tuple[str, list[Any]]
 
@@ -20,6 +20,7 @@ def where(
     device: str | Sequence[str] | None = None,
     destination: str | Sequence[str] | None = None,
     finding: str | Sequence[str] | None = None,
+    rule: str | None = None,
     severity: Any = None,
     status: Any = None,
     cluster: int | None = None,
@@ -39,6 +40,8 @@ def where(
         found = f"SELECT n FROM names WHERE kind = '{FINDING}' AND {_among('name', _several(finding))}"
         narrowed = any(test.startswith("(n IN") for test, _ in tests)
         tests.append((f"EXISTS ({found} AND n = incidents.n)" if narrowed else f"n IN ({found})", _several(finding)))
+    if rule:
+        tests.append(("n IN (SELECT n FROM decided WHERE rule = ?)", [rule]))
     for column, given, check in (("severity", severity, _severity), ("status", status, checked_status)):
         if given:
             chosen = [check(one) for one in _several(given)]

@@ -16,7 +16,7 @@ from vedette.errors import VedetteError
 from vedette.incidents.incident import SEVERITIES, Incident
 from vedette.store import notes
 from vedette.store.database import Database
-from vedette.store.filters import BY_NAME, Test, address_key, checked_status, where
+from vedette.store.filters import DERIVED, Test, address_key, checked_status, where
 from vedette.store.receiver_status import ReceiverStatus
 from vedette.store.source_status import SourceStatus
 
@@ -74,7 +74,8 @@ class Store(Database):
     The filters are `host` (an address or a network, among all that took part), `severity` (1 to 3 or a name,
     or a list of them), `status` (one or a list), `cluster`, and `since` and `until` (datetimes, or seconds since the
     epoch), which take the incidents that overlap that time. `device` and `destination` are like `host`, but also take a
-    device's name or a domain with its subdomains, or a list; `finding` takes behaviours. None or "" is no filter.
+    device's name or a domain with its subdomains, or a list; `finding` takes behaviours, and `rule` the id of
+    one that gives them their status. None or "" is no filter.
     """
 
     _completed = ""  # what `complete` last saw
@@ -145,6 +146,17 @@ class Store(Database):
         """How many incidents lie nearest to each cluster."""
         where, values = self._where(filters)
         return dict(self.query(f"SELECT cluster, count(*) FROM incidents WHERE {where} GROUP BY 1", *values))
+
+    def by_severity(self, **filters: Any) -> dict[int, int]:
+        where, values = self._where(filters)
+        counts = ", ".join(f"sum(severity = {level})" for level in SEVERITIES)
+        (row,) = self.query(f"SELECT {counts} FROM incidents WHERE {where}", *values) or [()]
+        return {level: count for level, count in zip(SEVERITIES, row, strict=False) if count}
+
+    def hosts(self, incident_id: str, limit: int = -1) -> list[str]:
+        """All that took part, at either end, in order."""
+        sql = "SELECT address FROM hosts JOIN incidents USING (n) WHERE id = ? ORDER BY address LIMIT ?"
+        return [str(ipaddress.ip_address(key[1:])) for (key,) in self.query(sql, incident_id, limit)]
 
     def save(self, incidents: Iterable[Incident], *, still_open: bool = False) -> list[Incident]:
         """Add incidents, or bring their totals up to date and keep their status. Returns those that are new."""
@@ -250,7 +262,7 @@ class Store(Database):
             yield listed(n for (n,) in rows[first : first + _PAGE])
 
     def _where(self, filters: dict[str, Any]) -> Test:
-        if any(filters.get(name) for name in BY_NAME):
+        if any(filters.get(name) for name in DERIVED):
             self.complete()
         return where(**filters)
 

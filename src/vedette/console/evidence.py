@@ -1,0 +1,97 @@
+"""An incident's evidence, read from the history. That can take long, so a thread does it and the page follows."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import NamedTuple
+
+import polars as pl
+
+from vedette.connections import Traffic
+from vedette.console.plots import Plot, plot
+from vedette.features.home import Home
+from vedette.incidents.incident import Incident
+from vedette.reports.evidence import Totals, evidence, needed
+from vedette.store import history_files as layout
+from vedette.store.history import History, Query
+from vedette.store.history_files import CONNECTIONS, LOOKUPS
+from vedette.store.store import Store
+
+MAX_READ = 2_000_000  # rows for one incident
+LISTED = 50  # connections
+FEW_ROWS = 200_000  # in the history of an incident's hours; a page waits for so many to be read
+_PATIENCE = 0.08  # seconds that it waits for more
+_REMEMBERED = 64  # incidents
+_HOUR = 3600
+
+
+class Shown(NamedTuple):
+    plots: list[Plot]  # none, if the history does not hold the incident's rows
+    totals: Totals | None
+    complete: bool  # or else both are of its first rows
+    rows: pl.DataFrame  # its latest connections; or its lookups, if it has no others
+
+
+class _Job(NamedTuple):
+    version: tuple[object, ...]  # of the incident and of the history of its hours
+    future: Future[Shown]
+    earlier: Shown | None  # stands in until it is done
+
+
+class EvidenceReader:
+    def __init__(self, store: Store) -> None:
+        self.store, self.revision = store, 0
+        self._jobs: dict[str, _Job] = {}  # the longest unused first
+        self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(2, "evidence")
+
+    def shown(self, incident: Incident, home: Home) -> Shown | None:
+        """None while it is being read."""
+        job, stored = self._job(incident, home)
+        wait([job.future], None if stored <= FEW_ROWS else 0 if job.earlier else _PATIENCE)
+        if job.future.done():
+            return job.future.result()
+        job.future.add_done_callback(self._announce)
+        return job.earlier
+
+    def prepare(self, incident: Incident, home: Home) -> None:
+        """Begin to read what will probably be asked for next."""
+        self._job(incident, home)
+
+    def _job(self, incident: Incident, home: Home) -> tuple[_Job, int]:
+        wanted = needed(incident)
+        files = layout.listed(self.store, "hour BETWEEN ? AND ?", wanted.since // _HOUR, wanted.until // _HOUR)
+        stored = sum(file.rows for file in files)
+        version = (incident.start, incident.end, incident.connections, stored, home)
+        with self._lock:
+            job = self._jobs.pop(incident.id, None)
+            if not job or (job.future.done() and (job.future.exception() or job.version != version)):
+                earlier = job.future.result() if job and not job.future.exception() else None
+                job = _Job(version, self._workers.submit(self._read, incident, home), earlier)
+            self._jobs[incident.id] = job
+            if len(self._jobs) > _REMEMBERED:
+                self._jobs.pop(next(iter(self._jobs))).future.cancel()
+        return job, stored
+
+    def _announce(self, _: Future[Shown]) -> None:
+        self.revision += 1
+
+    def _read(self, incident: Incident, home: Home) -> Shown:
+        history, wanted, read = History(self.store), needed(incident), 0
+
+        def traffic() -> Iterator[Traffic]:
+            nonlocal read
+            for kind in [CONNECTIONS] * wanted.connections + [LOOKUPS] * wanted.lookups:
+                for end, host in wanted.hosts or [(None, None)]:
+                    for rows in history.search(Query(host, None, wanted.port, wanted.since, wanted.until), kind):
+                        rows = rows.filter(pl.col(end) == host) if end else rows
+                        rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
+                        yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)
+                        if (read := read + len(rows)) > MAX_READ or not threading.main_thread().is_alive():
+                            return
+
+        (found,) = evidence([incident], traffic(), home)
+        own = Query(since=wanted.since, until=wanted.until, incident=incident.id)
+        if (rows := history.newest(own, LISTED)).is_empty():
+            rows = history.newest(own, LISTED, LOOKUPS)
+        return Shown([plot(chart) for chart in found.charts], found.totals, found.complete and read <= MAX_READ, rows)
