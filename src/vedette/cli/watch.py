@@ -172,7 +172,8 @@ def incidents(
             else:
                 display.say(f"{counted(total, 'incident')}." if total else "No incidents.")
         elif alert_format == Format.text:
-            display.emit("\n".join(map(printable, _details(*enriched_records([store.get(incident)], owners), store))))
+            (stored,) = enriched_records([store.get(incident)], owners)
+            display.emit("\n".join(map(printable, _details(stored, note(store, stored.incident.id)))))
         else:
             _list(enriched_records([store.get(incident)], owners), alert_format)
 
@@ -245,7 +246,7 @@ def _list(stored: Iterable[StoredIncident], alert_format: Format) -> None:
         display.emit(f"{line}  [{status}]" if alert_format == Format.text and status != "new" else line)
 
 
-def _details(stored: StoredIncident, store: Store) -> list[str]:
+def _details(stored: StoredIncident, written: str) -> list[str]:
     from vedette.alerts import events
     from vedette.incidents import wording
     from vedette.incidents.capture_filter import capture_filter
@@ -268,7 +269,7 @@ def _details(stored: StoredIncident, store: Store) -> list[str]:
         "Incident": [f"{incident.id}, still open" if stored.open else incident.id],
         "Verdict": [f"{incident.verdict}, {SEVERITIES[incident.severity]} severity, score {incident.score:.2f}"],
         "Status": [stored.status],
-        "Note": note(store, incident.id).splitlines(),
+        "Note": written.splitlines(),
         "When": [f"{wording.when(incident)}, {wording.extent(incident)}"],
         "From": listed(incident.sources, incident.source_count),
         "Devices": listed(incident.devices),

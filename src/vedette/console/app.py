@@ -13,7 +13,15 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from vedette.console import incident_detail, overview_page, rules_page, cluster_pages, health_page, incident_pages, verdicts
+from vedette.console import (
+    cluster_pages,
+    health_page,
+    incident_detail,
+    incident_pages,
+    overview_page,
+    rules_page,
+    verdicts,
+)
 from vedette.console.guard import STATIC, Guard
 from vedette.console.request import PageRequest, compile_templates, problem
 from vedette.console.state import ConsoleState

@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from vedette.connections import Traffic
+from vedette.connections import SECOND, Traffic
 from vedette.console.plots import Plot, plot
 from vedette.features.home import Home
 from vedette.incidents.incident import Incident
@@ -30,7 +29,8 @@ class Shown(NamedTuple):
     plots: list[Plot]  # none, if the history does not hold the incident's rows
     totals: Totals | None
     complete: bool  # or else both are of its first rows
-    rows: pl.DataFrame  # its latest connections; or its lookups, if it has no others
+    rows: list[dict[str, Any]]  # its latest connections, as `Incident.examples`
+    of_lookups: bool  # it has no other connections
 
 
 class _Job(NamedTuple):
@@ -82,8 +82,8 @@ class EvidenceReader:
         def traffic() -> Iterator[Traffic]:
             nonlocal read
             for kind in [CONNECTIONS] * wanted.connections + [LOOKUPS] * wanted.lookups:
-                for end, host in wanted.hosts or [(None, None)]:
-                    for rows in history.search(Query(host, None, wanted.port, wanted.since, wanted.until), kind):
+                for end, host in wanted.hosts or [("", "")]:
+                    for rows in history.search(Query(host or None, None, wanted.port, wanted.since, wanted.until), kind):
                         rows = rows.filter(pl.col(end) == host) if end else rows
                         rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
                         yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)
@@ -92,6 +92,8 @@ class EvidenceReader:
 
         (found,) = evidence([incident], traffic(), home)
         own = Query(since=wanted.since, until=wanted.until, incident=incident.id)
-        if (rows := history.newest(own, LISTED)).is_empty():
-            rows = history.newest(own, LISTED, LOOKUPS)
-        return Shown([plot(chart) for chart in found.charts], found.totals, found.complete and read <= MAX_READ, rows)
+        if of_lookups := (rows := history.newest(own, LISTED)).is_empty():
+            rows = history.newest(own, LISTED, LOOKUPS).rename({"query": "dst_name"})
+        listed = rows.with_columns(pl.col("ts").to_physical() / SECOND).to_dicts()
+        complete = found.complete and read <= MAX_READ
+        return Shown([plot(chart) for chart in found.charts], found.totals, complete, listed, of_lookups)

@@ -7,14 +7,13 @@ from starlette.responses import PlainTextResponse, Response
 
 from vedette.console import incident_pages, verdicts
 from vedette.console.charts import DAY
-from vedette.console.links import Links, home_networks, is_network
 from vedette.console.plots import Plot, plot
 from vedette.console.request import PageRequest
 from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
-from vedette.incidents.findings import sample_of
+from vedette.incidents.findings import destinations, sample_of
 from vedette.incidents.incident import Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce
@@ -125,7 +124,7 @@ def _surroundings(request: PageRequest, incident: Incident) -> dict[str, Any]:
     parties = sorted({*addresses, *devices}) if count <= MAX_SUBJECTS else []
     others = [one for one in _others(state.store, parties) if one.incident.id != incident.id][:OTHERS]
     since = (incident.start or 0) - _NEAR_DAYS * DAY
-    reached = [name for name, _ in Counter(sample["whom"]).most_common()]
+    reached = destinations(incident)
     wide = len(reached) > MAX_SUBJECTS and incident.verdict in ("scan", "sweep", "generated-domains")
     return {
         "parties": parties,
@@ -155,4 +154,4 @@ def _destination(state: ConsoleState, incident: Incident, name: str) -> Destinat
 
 def _usual(state: ConsoleState, incident: Incident, device: str) -> Plot | None:
     chart = against_usual(incident, state.traffic.hourly(device)) if is_about_bytes(incident) else None
-    return chart and plot(chart)
+    return plot(chart) if chart else None

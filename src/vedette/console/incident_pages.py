@@ -1,24 +1,18 @@
 """The list of incidents, and its export."""
 
-import math
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
 from vedette.alerts.formats import FORMATS
-from vedette.console import charts, verdicts
+from vedette.console import charts
 from vedette.console.paging import Paging, integer
 from vedette.console.request import PageRequest
-from vedette.errors import UsageError, VedetteError
-from vedette.incidents.capture_filter import capture_filter
+from vedette.errors import UsageError
 from vedette.incidents.incident import BEHAVIOURS, SEVERITIES
-from vedette.incidents.rule import Widening
-from vedette.incidents.suppression import InForce
-from vedette.sensor.feedback import Decision, Preview, Rulebook
 from vedette.sources.times import moment
 from vedette.store.filters import STATUSES
-from vedette.store.statuses import hits
 from vedette.store.store import Store
 
 _FILTERS = ("host", "device", "destination", "finding", "rule", "severity", "status", "since", "until", "cluster")
@@ -34,8 +28,12 @@ def listing(request: PageRequest) -> Response:
         paging = Paging.of(total, request.http.query_params)
     except UsageError as error:
         return request.page("incidents.html", 400, **values, total=0, fault=str(error))
-    records = request.state.enriched(store.incidents(limit=paging.size, offset=paging.offset, **filters) if total else [])
-    return request.page("incidents.html", **values, total=total, fault=None, chart=chart, paging=paging, records=records)
+    records = request.state.enriched(
+        store.incidents(limit=paging.size, offset=paging.offset, **filters) if total else []
+    )
+    return request.page(
+        "incidents.html", **values, total=total, fault=None, chart=chart, paging=paging, records=records
+    )
 
 
 def export(request: PageRequest) -> Response:

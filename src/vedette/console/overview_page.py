@@ -45,7 +45,7 @@ def overview(request: PageRequest) -> Response:
 
 
 def _latest(store: Store, sensor: Health | None) -> float:
-    """How far the traffic has come, which for old logs is long ago. A time in the future is wild, and does not count."""
+    """How far the traffic has come, which for old logs is long ago. A time in the future does not count."""
     now = time.time()
     days = [datetime.fromisoformat(day.day).replace(tzinfo=UTC).timestamp() for day in (sensor.days if sensor else ())]
     starts = [record.incident.start or 0 for record in store.incidents(limit=1, until=now)]

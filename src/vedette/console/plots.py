@@ -101,4 +101,6 @@ def _amount(value: float, unit: str) -> str:
 def _span_ticks(longest: float) -> list[tuple[float, str]]:
     unit, scale = span_unit(longest)
     step = round_up(longest / scale / _TICKS)
-    return [(count * step * scale, f"{count * step:g} {unit}") for count in range(math.floor(longest / scale / step) + 1)]
+    return [
+        (count * step * scale, f"{count * step:g} {unit}") for count in range(math.floor(longest / scale / step) + 1)
+    ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from vedette.console.cluster_map import ClusterMap, Layout
 from vedette.console.evidence import EvidenceReader
+from vedette.console.sensor_state import sensor_state
 from vedette.console.traffic import StoredTraffic
 from vedette.console.undo import History
 from vedette.detector.facade import Detector
@@ -121,7 +122,10 @@ class ConsoleState:
             return self._view
 
     def enriched(self, records: list[StoredIncident]) -> list[StoredIncident]:
-        return list(enriched_records(records, self.owners))
+        """An incident is ongoing only while a sensor runs that may add to it."""
+        health = self.store.health() if any(record.open for record in records) else None
+        is_watched = bool(health and sensor_state(health).status in ("running", "troubled"))
+        return [one._replace(open=one.open and is_watched) for one in enriched_records(records, self.owners)]
 
     def revision(self) -> str:
         """Changes whenever a page might."""

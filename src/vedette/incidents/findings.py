@@ -121,6 +121,13 @@ def sample_of(incident: Incident) -> dict[str, list[Any]]:
     return incident.findings or _from_lists(incident)
 
 
+def destinations(incident: Incident) -> list[str]:
+    """Registered domains and addresses. Those of its first reason's behaviour stand alone, if it has one."""
+    sample, first = sample_of(incident), incident.reasons[0].feature if incident.reasons else None
+    leading = [whom for finding, whom in zip(sample["finding"], sample["whom"], strict=True) if finding == first]
+    return list(dict.fromkeys(leading or sample["whom"]))
+
+
 def with_facts(samples: pl.DataFrame, shared: pl.DataFrame) -> pl.DataFrame:
     """`shared` has, row for row, the `incident`, its end in microseconds as `ts`, and its largest features."""
     return samples.with_columns(

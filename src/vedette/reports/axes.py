@@ -21,7 +21,11 @@ def time_ticks(first: float, last: float, most: int) -> tuple[float, float, Tick
     step = round_step((last - first) / most)
     times = np.arange(-(-first // step) * step, last, step).tolist()
     shown = "%H:%M:%S" if step < 60 else "%H:%M"
-    return first, last, [(at, datetime.fromtimestamp(at, UTC).strftime(shown if at % _DAY else "%b %d")) for at in times]
+    return (
+        first,
+        last,
+        [(at, datetime.fromtimestamp(at, UTC).strftime(shown if at % _DAY else "%b %d")) for at in times],
+    )
 
 
 def named_lanes(lanes: Sequence[str], most: int) -> Ticks:

@@ -1,7 +1,6 @@
 """A `Chart`, drawn with Matplotlib."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,8 +9,6 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from vedette.reports.axes import named_lanes, span_unit, time_ticks
 from vedette.reports.evidence import MAX_LANES, Chart, Series
-from vedette.reports.overview import round_step
-from vedette.text import printable
 
 _CONTEXT = "#b6bcc6"
 _ROUND = [1, 2, 5, 10]  # steps between ticks

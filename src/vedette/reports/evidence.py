@@ -11,6 +11,7 @@ from vedette.connections import SECOND, WITH_PORTS, Traffic
 from vedette.features.channels import lookup_rows
 from vedette.features.home import Home
 from vedette.features.traffic import identify
+from vedette.incidents.findings import destinations
 from vedette.incidents.incident import Incident
 from vedette.kernels.addresses import parse_addresses
 from vedette.names.domains import describe_domains
@@ -169,7 +170,7 @@ def _chosen(incident: Incident, rows: pl.DataFrame) -> pl.DataFrame:
     if behaviour == "generated-domains":
         own = (pl.col("rcode") == "NXDOMAIN") & ~pl.col("popular")
     elif behaviour == "dns-tunnel":
-        own = pl.col("domain").is_in(describe_domains(pl.Series(incident.domains, dtype=pl.String))["domain"].implode())
+        own = pl.col("domain").is_in(destinations(incident))
     rows = rows.with_columns(
         own=pl.when(pl.col("is_lookup") & (behaviour == "threat-list")).then(named).otherwise(own).fill_null(False)
     )
