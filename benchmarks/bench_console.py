@@ -18,13 +18,13 @@ import numpy as np
 
 from benchmarks.harness import VEDETTE, made, once, table
 from vedette import Detector, read
-from vedette.simulate.attacks import ATTACKS
 from vedette.sensor.incremental import resumed
+from vedette.simulate.attacks import ATTACKS
 from vedette.simulate.company.attacks.catalog import ATTACKS as NAMED
 from vedette.simulate.company.attacks.catalog import DEMO
 from vedette.simulate.company.day import Company
-from vedette.simulate.zeek import write_zeek_folder
 from vedette.simulate.office import office_day
+from vedette.simulate.zeek import write_zeek_folder
 from vedette.store.store import Day, Health, Store
 
 INCIDENTS, DEVICES, CLUSTERS, ROUNDS = 100_000, 2000, 500, 3
@@ -44,7 +44,9 @@ def of_device(like, host):
     """The same incident, from another device."""
     address, name, rows = f"10.1.{host // 250}.{host % 250}", f"desk-{host}", len(like.findings["who"])
     if like.is_inbound:
-        return replace(like, targets=[address], findings=like.findings | dict.fromkeys(("dst_ip", "whom"), [address] * rows))
+        return replace(
+            like, targets=[address], findings=like.findings | dict.fromkeys(("dst_ip", "whom"), [address] * rows)
+        )
     findings = like.findings | {"src_ip": [address] * rows, "who": [name] * rows}
     return replace(like, sources=[address], source_count=1, devices=[name], findings=findings)
 
@@ -109,14 +111,25 @@ def rows(client, clusters, store):
     }.items():
         yield name, *summary(get(path) for _ in range(ROUNDS))
 
-    largest, waiting, beacons, turns, scans = iter(clusters), reversed(clusters), pages(finding="beacon"), count(), iter(scans)
+    largest, waiting, beacons, turns, scans = (
+        iter(clusters),
+        reversed(clusters),
+        pages(finding="beacon"),
+        count(),
+        iter(scans),
+    )
     for action, act, page, path in (
         ("label", lambda: post(f"/label/{next(waiting)}", verdict="scan"), "Labelling", "/label"),
         (None, lambda: post(f"/label/{next(waiting)}", verdict="scan"), "Map", "/map"),
         ("split", lambda: post(f"/label/{next(largest)}", verdict="split"), "Labelling", "/label"),
         ("verdict", lambda: post(next(beacons), status="false"), "An incident", incident),
         ("verdict on 50 incidents", lambda: bulk(next(turns)), "Rules", "/rules"),
-        ("verdict on every scan", lambda: post(next(scans), status="false", any_device=1, any_destination=1), "Overview", "/"),
+        (
+            "verdict on every scan",
+            lambda: post(next(scans), status="false", any_device=1, any_destination=1),
+            "Overview",
+            "/",
+        ),
     ):
         saving, showing = zip(*[(act(), get(path)) for _ in range(ROUNDS)], strict=True)
         if action == "split":

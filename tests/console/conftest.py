@@ -4,6 +4,7 @@ import socket
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import pytest
 import uvicorn
@@ -17,6 +18,8 @@ from vedette.console.app import application
 from vedette.console.state import ConsoleState
 from vedette.simulate.office import office_day
 from vedette.store.store import Store
+
+NOON = 1_800_014_400  # 2027-01-15
 
 expect.set_options(timeout=60_000)
 
@@ -56,6 +59,21 @@ def console(office):
 @pytest.fixture
 def scan(console):
     return next(record.incident for record in console.store.incidents() if record.incident.port_count > 100)
+
+
+@pytest.fixture
+def many(console, scan):
+    """120 more incidents, an hour apart, the newest first."""
+    incidents = [
+        replace(
+            scan, id=f"{n:012x}", start=NOON + 3600 * n, end=NOON + 3600 * n + 60, severity=1 + n % 3, cluster=n % 2
+        )
+        for n in reversed(range(120))
+    ]
+    for n, incident in enumerate(incidents):
+        incident.sources = [f"172.16.{n % 4}.{n}"]
+    console.store.save(incidents)
+    return incidents
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ def test_an_answer_about_a_model_that_has_been_replaced_is_refused(client, conso
     Detector.train(office_day(2).drop("label").head(3000)).save(console.model_path)
     assert "trained again" in client.post("/label/1", data={"verdict": "scan", "training_id": training_id}).text
     assert given(console) == {}
-    assert "3,000 connections" in client.get("/").text
+    assert "3,000 connections" in client.get("/map").text
 
 
 def test_bad_answers_change_nothing(client, console, scan):
@@ -151,7 +151,7 @@ def test_an_entry_that_was_edited_is_left_alone(client, console, scan):
 def test_the_page_says_what_a_verdict_covers_and_which_rule_settles_an_incident(client, console, scan):
     console.store.save([twin := replace(scan, id="0" * 12)])
     page = client.get(f"/incidents/{scan.id}?any_destination=1").text
-    assert f"scan from {scan.sources[0]} to any destination" in page and "Matches 2 stored incidents" in page
+    assert f">{scan.sources[0]}</a> to any destination" in page and "Matches 2 stored incidents" in page
     assert 'name="any_destination"' in page
     client.post(f"/incidents/{scan.id}", data={"status": "false", "any_destination": "1"})
     page = client.get(f"/incidents/{twin.id}").text

@@ -12,6 +12,7 @@ import pytest
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 
+from tests.console.conftest import NOON
 from tests.geoip import write_mmdb
 from tests.incidents.samples import named_incident
 from vedette import Detector
@@ -21,26 +22,10 @@ from vedette.names.owners import Owners
 from vedette.store.store import Day, Health, Store
 
 MARKUP = '<img src=x alt="stranger">'
-NOON = 1_800_014_400  # 2027-01-15
 
 
 def listed(page):
     return re.findall(r'id="row-(\w+)"', page.text)
-
-
-@pytest.fixture
-def many(console, scan):
-    """120 more incidents, an hour apart, the newest first."""
-    incidents = [
-        replace(
-            scan, id=f"{n:012x}", start=NOON + 3600 * n, end=NOON + 3600 * n + 60, severity=1 + n % 3, cluster=n % 2
-        )
-        for n in reversed(range(120))
-    ]
-    for n, incident in enumerate(incidents):
-        incident.sources = [f"172.16.{n % 4}.{n}"]
-    console.store.save(incidents)
-    return incidents
 
 
 def test_the_map_keeps_like_clusters_together_each_in_its_own_place(console):

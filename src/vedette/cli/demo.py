@@ -48,7 +48,8 @@ def _serve(folder: Path, port: int | None) -> None:
     from vedette.sources.reading import read
 
     model, state, allow = folder / "office.vedette", folder / "state", folder / "allow.toml"
-    with display.working("Storing"), resumed(state, Detector.load(model), read(folder / "tuesday.pcap")) as run:
+    days = read([folder / "monday.pcap", folder / "tuesday.pcap"])  # Monday shows what is usual, and what is new
+    with display.working("Storing"), resumed(state, Detector.load(model), days) as run:
         list(run.steps())
     allow.touch()
     display.emit("\n$ vedette serve office.vedette --state state --allow allow.toml")

@@ -83,7 +83,9 @@ class EvidenceReader:
             nonlocal read
             for kind in [CONNECTIONS] * wanted.connections + [LOOKUPS] * wanted.lookups:
                 for end, host in wanted.hosts or [("", "")]:
-                    for rows in history.search(Query(host or None, None, wanted.port, wanted.since, wanted.until), kind):
+                    for rows in history.search(
+                        Query(host or None, None, wanted.port, wanted.since, wanted.until), kind
+                    ):
                         rows = rows.filter(pl.col(end) == host) if end else rows
                         rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
                         yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)

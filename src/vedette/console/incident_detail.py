@@ -1,6 +1,5 @@
 """One incident's page: all that it takes to settle it."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 from starlette.responses import PlainTextResponse, Response

@@ -59,7 +59,7 @@ def plot(chart: Chart) -> Plot:
         return np.round(100 * (x - first) / (last - first), 2)
 
     def down(y: np.ndarray) -> np.ndarray:
-        return np.round(100 * (y - top) / (bottom - top), 2)
+        return np.round(100 * abs((y - top) / (bottom - top)), 2)
 
     tones = iter(("first", "second"))
     marks = [_marks(chart, one, "context" if one.context else next(tones), across, down) for one in chart.series]
