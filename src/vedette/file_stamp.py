@@ -17,5 +17,9 @@ def is_replaced(path: Path, earlier: str) -> bool:
     return stamp(path).partition(" ")[0] != earlier.partition(" ")[0]
 
 
+def modified_in(stamped: str) -> int:
+    return int(stamped.split()[2])
+
+
 def size_in(stamped: str) -> int | None:
     return int(stamped.split()[1]) if stamped else None

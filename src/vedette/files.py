@@ -105,6 +105,15 @@ def _overwrite(target: Path, draft: int) -> None:
             os.fsync(old.fileno())
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def locked(path: str | Path) -> Iterator[None]:
     """Wait for, then hold, the right to read, change and replace `path`."""

@@ -1,4 +1,5 @@
 import gzip
+import os
 from itertools import pairwise
 
 import polars as pl
@@ -9,7 +10,7 @@ from tests.sensor.lab import append, totals
 from vedette import read
 from vedette.errors import UsageError, VedetteError
 from vedette.sensor import dedup
-from vedette.sensor.incremental import resumed
+from vedette.sensor.incremental import known_files, resumed
 from vedette.simulate.attacks import ATTACKS
 from vedette.simulate.capture import write_capture
 from vedette.simulate.office import office_day
@@ -131,3 +132,31 @@ def test_a_table_and_a_state_in_use_are_refused(run, day_log, store):
         run(pl.DataFrame({"a": [1, 2], "label": ["normal", "bad"]}))
     with store.claimed(), pytest.raises(VedetteError, match="in use"):
         run(day_log)
+
+
+def test_later_runs_open_only_new_files_and_the_newest_of_each_kind(detector, zeek, expected, store, tmp_path):
+    (header, lines), logs, reported = zeek, tmp_path / "logs", []
+    logs.mkdir()
+
+    def run(**options):
+        source = read(logs, known=known_files(store.folder), **options)
+        with resumed(store.folder, detector, source) as going:
+            reported.extend(incident.id for step in going.steps() for incident in step.closed)
+        return sorted(file.path.name for file in source.files), "\n".join(going.source.account.lines())
+
+    for number, (first, last) in enumerate(pairwise([0, 3000, 6000, 9000, 19000, None])):
+        (logs / f"conn.{number}.log").write_bytes(header + b"".join(lines[first:last]))
+        (logs / f"weird.{number}.log").write_text("#path\tweird\n#fields\tts\tname\n1.5\todd\n")
+        os.utime(logs / f"conn.{number}.log", (number, number))
+        if number == 3:
+            assert len(run()[0]) == 4
+    assert run()[0] == ["conn.3.log", "conn.4.log"]
+    opened, said = run()
+    assert opened == ["conn.4.log"] and "5 files skipped" in said and "Skipped 5 files that an earlier run" in said
+    assert len(run(timezone="Europe/Prague")[0]) == 5  # other options may make something else of a file
+    assert sorted(reported) == sorted(expected) and totals(store) == expected
+
+    (logs / "conn.5.log.gz").write_bytes(gzip.compress(header + b"".join(lines[:100]))[:-100])
+    for _ in range(2):
+        with pytest.raises(VedetteError, match=r"conn\.5\.log\.gz: the compressed data is cut short"):
+            run()

@@ -1,9 +1,9 @@
 """`vedette detect`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
@@ -28,7 +28,7 @@ from vedette.cli.options import (
     reads_input,
 )
 from vedette.errors import UsageError
-from vedette.files import private_opener, write_atomically
+from vedette.files import write_atomically
 from vedette.store.store import KEEP
 from vedette.text import counted
 
@@ -45,7 +45,7 @@ commands = Typer()
 @sends_alerts
 def detect(
     model: Model,
-    source: "Input",
+    open_source: "Callable[..., Input]",
     alerting: Alerting,
     alert_format: AlertFormat = Format.text,
     each: Annotated[bool, Option("--each", help="Print every flagged connection, not one line per incident.")] = False,
@@ -78,6 +78,12 @@ def detect(
         raise UsageError("--history-age and --history-size go with --state, where the history is kept")
     if alerting.is_typed and not (state and alerting.entries):
         raise UsageError("notifications need a receiver and --state, which remembers what has been sent")
+    if state:
+        from vedette.sensor.incremental import known_files
+
+        source = open_source(known=known_files(state))
+    else:
+        source = open_source()
     display.protect(output, model, allow, *(threats or ()), *(geoip or ()), *source.paths)
     if learn:
         from vedette.sensor.warm_up import ensure_model
@@ -88,50 +94,50 @@ def detect(
         ensure_model(model, source.format)
     detector, allowed = Detector.load(model), AllowList.load(allow) if allow else None
     detector = detector.with_budget(incidents_per_day).with_threats(*threats or ())
-    form, owners, incidents, rows = FORMATS[alert_format], Owners(geoip or ()), 0, 0
+    form, owners, incidents, rows, late = FORMATS[alert_format], Owners(geoip or ()), 0, 0, 0
     ids = each or alert_format in ("eve", "ecs") or bool(alerting.entries)
+    write: Callable[[bytes], object]
     with ExitStack() as stack:
         if state:
             from vedette.sensor.feedback import settling
             from vedette.sensor.incremental import resumed
             from vedette.sensor.run_delivery import RunDelivery
+            from vedette.sensor.run_output import RunOutput
 
             receivers, schedule = alerting.receivers(alert_format, owners), alerting.schedule()
             stack.enter_context(settling(state, model, allow))
             run = stack.enter_context(resumed(state, detector, source, allowed, keep, limits, model if learn else None))
             run.delivery = RunDelivery(run.store, receivers, schedule) if receivers else None
-            source, pipeline, steps = run.source, run.pipeline, run.steps(ids=ids)
+            source, pipeline, account, steps = run.source, run.pipeline, run.account, run.steps(ids=ids)
+            run.output = RunOutput(run.store, output, _print, has_header=bool(form.header))
+            write = run.output.write
+            if late := run.output.flush():
+                display.say(f"Wrote {counted(late, 'alert')} that an earlier run could not.")
         else:
             stack.enter_context(on_cluster(cluster, source))
             pipeline = Pipeline(detector, allowed)
-            steps = pipeline.run(source, ids=ids)
+            account, steps = pipeline.account, pipeline.run(source, ids=ids)
+            write = stack.enter_context(write_atomically(output)).write if output else _print
         stack.enter_context(display.reading(source))
-        headed = bool(state and output and output.is_file() and output.stat().st_size)  # by an earlier run
-        write = stack.enter_context(_writer(output, append=bool(state)))
+        headed = False
         for step in steps:
-            if each and len(step.flagged):
-                write(form.rows(pipeline.each(step.flagged), not headed))
+            if each and pipeline and len(step.flagged):
+                write(form.rows(pipeline.each(step.flagged), not headed).encode())
                 headed = True
             elif not each and step.closed:
                 header = [form.header] if form.header and not headed else []
-                write("\n".join([*header, *map(form.incident, enriched(step.closed, owners)), ""]))
+                write("\n".join([*header, *map(form.incident, enriched(step.closed, owners)), ""]).encode())
                 headed = True
             incidents, rows = incidents + len(step.closed), rows + len(step.flagged)
         if form.header and not (headed or each or state):
-            write(form.header + "\n")
-    for line in pipeline.account.lines()[1:]:
+            write(form.header.encode() + b"\n")
+    for line in account.lines()[1:]:
         display.say(line)
     noun = "new incident" if state else "incident"
     display.say(f"{counted(incidents, noun)}, of {counted(rows, 'row')}." if incidents else f"No {noun}s.")
-    if incidents and fail_on_alert:
+    if (incidents or late) and fail_on_alert:
         raise Exit(ALERTED)
 
 
-@contextmanager
-def _writer(path: Path | None, *, append: bool) -> Iterator[Callable[[str], Any]]:
-    """With a state, an incident is reported once only, so a file must keep what earlier runs wrote."""
-    if path is None:
-        yield lambda text: display.emit(text, end="")
-    else:
-        with open(path, "ab", opener=private_opener) if append else write_atomically(path) as stream:
-            yield lambda text: stream.write(text.encode())
+def _print(text: bytes) -> None:
+    display.emit(text, end="")

@@ -17,10 +17,14 @@ if TYPE_CHECKING:
     from vedette.sources.reading import Input
 
 
-def emit(text: str, end: str = "\n") -> None:
+def emit(text: str | bytes, end: str = "\n") -> None:
     """Print a result. A reader that has seen enough, such as `head`, ends the command quietly."""
     try:
-        print(text, end=end, flush=True)
+        if isinstance(text, bytes) and sys.stdout.encoding == "utf-8":
+            sys.stdout.buffer.writelines([text, end.encode()])
+            sys.stdout.buffer.flush()
+        else:
+            print(text if isinstance(text, str) else text.decode(errors="replace"), end=end, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit from None

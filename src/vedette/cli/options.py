@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from enum import StrEnum
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -98,9 +98,15 @@ def history_limits(age: str | None, size: str | None) -> dict[str, float]:
 
 
 def reads_input(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's `source` parameter into INPUT... and the options for reading it; it is passed `read(...)`."""
+    """Turn a command's `source` parameter into INPUT... and the options for reading it; it is passed `read(...)`.
+
+    If the parameter is named `open_source`, it is passed that call to make itself.
+    """
     signature = inspect.signature(command)
-    own = [p.replace(annotation=Inputs) if p.name == "source" else p for p in signature.parameters.values()]
+    own = [
+        p.replace(name="source", annotation=Inputs) if p.name in ("source", "open_source") else p
+        for p in signature.parameters.values()
+    ]
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         for name, kind in _READING.items()
@@ -111,7 +117,8 @@ def reads_input(command: Callable[..., None]) -> Callable[..., None]:
         from vedette.sources.reading import read
 
         given = {name: value for name in _READING if (value := values.pop(name))}
-        command(**values | {"source": read(*values["source"], **given)})
+        opening = partial(read, *values.pop("source"), **given)
+        command(**values, **{"source": opening()} if "source" in signature.parameters else {"open_source": opening})
 
     wrapper.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}

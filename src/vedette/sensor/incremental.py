@@ -9,14 +9,16 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from vedette.account import Account
 from vedette.connections import HOUR, SECOND, STEP_LAG, Traffic, end_times, start_times
 from vedette.detector.facade import Detector
-from vedette.detector.pipeline import Step
+from vedette.detector.pipeline import Pipeline, Step
 from vedette.errors import UsageError, VedetteError
 from vedette.features.clock import NEVER
 from vedette.file_stamp import size_in, stamp
@@ -24,10 +26,12 @@ from vedette.incidents.allow import AllowList
 from vedette.incidents.incident import Incident
 from vedette.model.data import TrafficModel
 from vedette.sensor.dedup import Deduplicator
-from vedette.sensor.journal import MAX_DELAY, MAX_LATE_ROWS, Journal, rows_before
+from vedette.sensor.journal import MAX_DELAY, MAX_LATE_ROWS, Journal, prune, rows_before
 from vedette.sensor.position import load_position, pack_position
 from vedette.sensor.run_delivery import RunDelivery
+from vedette.sensor.run_output import RunOutput
 from vedette.sensor.upkeep import Upkeep
+from vedette.sources.known_files import SKIPPED, KnownFiles
 from vedette.sources.reading import Input, NoRows, PartlyRead
 from vedette.sources.streams import File
 from vedette.store.history_writer import HistoryWriter
@@ -36,8 +40,14 @@ from vedette.text import counted
 from vedette.threads import ahead
 
 MAX_FILES = 200_000  # remembered as read
-_NAMES = "names of detect"
+_NAMES, _READ, _KINDS = "names of detect", "files read", "kinds of files"
 _OLDER_CLOCK = "clock of older traffic"  # if the latest run had nothing else
+
+
+def known_files(folder: Path) -> KnownFiles:
+    """For `read`, so that it need not open every file that earlier runs have."""
+    with Store(folder) as store:
+        return KnownFiles(store.get_value(_KINDS))
 
 
 @contextmanager
@@ -57,113 +67,191 @@ def resumed(
     if source.kind != "connections":
         raise UsageError(f"{source.name} is a feature table, and --state is for traffic")
     with Store(folder) as store, store.claimed():
-        run = Run(store, model, source, allow, keep, history_limits)
-        if learn:
-            run.learn(learn)
-        yield run
-        run.commit()
+        files = _Files(store, source)
+        if files.new or learn:
+            run: Run = _Analysis(Journal(store, "detect", "files", model, allow, keep), files, history_limits, learn)
+        else:
+            run = Run(store, files, keep, history_limits, Account())
+        try:
+            yield run
+            run.commit()
+        finally:
+            if run.output:
+                run.output.close()
 
 
 class Run:
+    """What every run does. With no new file that is all, and neither the detectors nor their checkpoint are loaded."""
+
     def __init__(
-        self,
-        store: Store,
-        model: Detector,
-        source: Input,
-        allow: AllowList | None,
-        keep: int,
-        history_limits: Mapping[str, float] | None = None,
+        self, store: Store, files: "_Files", keep: int, history_limits: Mapping[str, float] | None, account: Account
     ) -> None:
-        self.store, self._dedup = store, Deduplicator(store)
-        self._journal, self._older = (Journal(store, "detect", "files", model, allow, keep) for _ in range(2))
-        self._journal.resume()
-        self.pipeline = self._journal.pipeline
-        self.history = HistoryWriter(store, self.pipeline.account, history_limits)
-        self._journal.history = self._older.history = self.history
-        self._read_before = dict.fromkeys(json.loads(store.get_value("files read") or "[]"))
-        self._stamps = {file: stamp(file.path) for file in source.files if file.size is not None}
-        self._files = [file for file in source.files if self._stamps.get(file) not in self._read_before]
-        self._lead_in, self._from = _lead_in(source, self._files)
-        self.source = source.only({*self._files, *self._lead_in}) if self._files else source
-        self._unchanged = len(source.files) - len(self._files)
-        self._failure: VedetteError | None = None
+        self.store, self.source, self.account, self._files, self._keep = store, files.source, account, files, keep
+        self.history = HistoryWriter(store, account, history_limits)
+        self.pipeline: Pipeline | None = None
+        self.output: RunOutput | None = None
+        self.delivery: RunDelivery | None = None
+        self._failure: Exception | None = None
+
+    def steps(self, *, ids: bool = False) -> Iterator[Step]:
+        """The last step holds the incidents that are still open. None comes that an earlier run reported."""
+        try:
+            if self._files.new:
+                yield from self._read(ids)
+            self.source.check_unread()
+        except NoRows as error:  # as in a log that has just been rotated
+            self.source.account.note(f"{error}.")
+        except VedetteError as error:
+            self._failure = error
+        if self._files.unchanged:
+            self.source.account.note(f"Skipped {counted(self._files.unchanged, 'file')} that an earlier run had read.")
+
+    def commit(self) -> None:
+        """Store the run. If reading failed, what came before the failure is stored, and then its error is raised."""
+        self.history.flush()
+        with self.store.writing():
+            new, had_traffic = self._save()
+            self._files.save(self.store, is_read=not self._failure or isinstance(self._failure, PartlyRead))
+            self.store.report(self._health())
+            if self.output:
+                self.output.seal()
+            if self.delivery:
+                self.delivery.queue(new, had_traffic=had_traffic)
+        try:
+            if self.output:
+                self.output.flush()
+        except (VedetteError, OSError) as error:  # the other receivers need not wait
+            self._failure = error
+        self._tidy()
+        if self.delivery:
+            self.delivery.flush()
+        if self._failure:
+            raise self._failure
+
+    def _read(self, ids: bool) -> Iterator[Step]:
+        yield from ()
+
+    def _save(self) -> tuple[list[Incident], bool]:
+        """Gives the incidents that the store did not have, and whether there was new traffic."""
+        prune(self.store, self._keep, self.account)
+        return [], False
+
+    def _tidy(self) -> None:
+        self.history.tidy()
+
+    def _health(self) -> Health:
+        read = self.source.account
+        return Health(time.time(), self.source.name, connections=read.rows, packets=read.packets or None)
+
+
+class _Files:
+    """Which files of an input are `new`. `source` is the input cut down to those, and to a `lead_in`."""
+
+    def __init__(self, store: Store, whole: Input) -> None:
+        self._read = dict.fromkeys(json.loads(store.get_value(_READ) or "[]"))
+        self._stamps = {file: stamp(file.path) for file in whole.files if file.size is not None}
+        self.new = [file for file in whole.files if self._stamps.get(file) not in self._read]
+        self.lead_in, self.new_from = _lead_in(whole, self.new)
+        self.source = whole.only({*self.new, *self.lead_in}) if self.new else whole
+        self.unchanged = len(whole.files) - len(self.new)
+        self.unchanged += sum(kind != SKIPPED for kind in whole.known.unopened.values())
+
+    def save(self, store: Store, *, is_read: bool) -> None:
+        if self.source.is_whole and is_read:
+            for file, old_stamp in self._stamps.items():
+                if file.member or size_in(old_stamp) == file.size:  # or else it has grown since it was opened
+                    self._read[old_stamp] = None
+            for file in (file for file in self._stamps if file.name in self.source.unread):
+                self._read.pop(self._stamps[file], None)
+        store.set_value(_READ, json.dumps(list(self._read)[-MAX_FILES:]))
+        store.set_value(_KINDS, self.source.known.state(self._read, MAX_FILES))
+
+
+class _Analysis(Run):
+    """A run that has files to read, or a model to keep current."""
+
+    pipeline: Pipeline
+
+    def __init__(
+        self, journal: Journal, files: _Files, history_limits: Mapping[str, float] | None, learn: Path | None
+    ) -> None:
+        journal.resume()
+        super().__init__(journal.store, files, journal.keep, history_limits, journal.pipeline.account)
+        self.pipeline, self._journal, journal.history = journal.pipeline, journal, self.history
+        self._dedup = Deduplicator(self.store)
+        self._older: Journal | None = None  # made for the first older traffic, since that takes a while
         self._older_clock: int | None = None
-        self._began = self._journal.clock.time
+        self._began = journal.clock.time
         self._reported: set[str] = set()
         self._upkeep: Upkeep | None = None
-        self.delivery: RunDelivery | None = None
+        if learn:
+            self._learn(learn)
 
-    def learn(self, path: Path) -> None:
+    def steps(self, *, ids: bool = False) -> Iterator[Step]:
+        yield from super().steps(ids=ids)
+        ended: list[Incident] = []
+        if older := self._older:
+            older.pipeline.warn_if_unlike()
+            self.account.counts += older.pipeline.account.counts
+            self._older_clock = older.clock.time if older.pipeline.rows and not self.pipeline.rows else None
+            older.reset()
+            ended = older.unsaved()[0]
+        self.pipeline.warn_if_unlike()
+        if self._upkeep:
+            self.account.counts += self._upkeep.account.counts
+            self.source.account.note(f"Learning: {self._upkeep.status}.")
+        yield Step(pl.DataFrame(), self._unreported([*ended, *self._journal.unsaved()[1]]))
+
+    def _learn(self, path: Path) -> None:
         def reload() -> None:
             model, before = Detector.load(path), self.pipeline.model
             model = model.with_budget(None if model.budget == before.budget else before.budget.incidents_per_day)
             if isinstance(model, TrafficModel) and isinstance(before, TrafficModel):
                 model.threats = before.threats  # like its budget, they are this run's own
-            for journal in (self._journal, self._older):
+            for journal in filter(None, (self._journal, self._older)):
                 journal.use(model)
 
         self._upkeep = Upkeep(path, self._journal, reload)
         self._upkeep.poll()
 
-    def steps(self, *, ids: bool = False) -> Iterator[Step]:
-        """The last step holds the incidents that are still open. None comes that an earlier run reported."""
-        try:
-            for step in self._judged(self._routed(ids or self.history.is_on)):
-                yield Step(step.flagged, self._unreported(step.closed))
-        except NoRows as error:  # as in a log that has just been rotated
-            self.source.account.note(f"{error}.")
-        except VedetteError as error:
-            self._failure = error
-        if self._unchanged:
-            self.source.account.note(f"Skipped {counted(self._unchanged, 'file')} that an earlier run had read.")
-        self._older.pipeline.warn_if_unlike()
-        self.pipeline.warn_if_unlike()
-        self.pipeline.account.counts += self._older.pipeline.account.counts
-        self._older_clock = self._older.clock.time if self._older.pipeline.rows and not self.pipeline.rows else None
-        self._older.reset()
-        if self._upkeep:
-            self.pipeline.account.counts += self._upkeep.account.counts
-            self.source.account.note(f"Learning: {self._upkeep.status}.")
-        yield Step(pl.DataFrame(), self._unreported([*self._older.unsaved()[0], *self._journal.unsaved()[1]]))
+    def _read(self, ids: bool) -> Iterator[Step]:
+        for step in self._judged(self._routed(ids or self.history.is_on)):
+            yield Step(step.flagged, self._unreported(step.closed))
 
-    def commit(self) -> None:
-        """Store the run. If reading failed, what came before the failure is stored, and then its error is raised."""
-        if self.source.is_whole and (not self._failure or isinstance(self._failure, PartlyRead)):
-            for file, old_stamp in self._stamps.items():
-                if file.member or size_in(old_stamp) == file.size:  # or else it has grown since it was opened
-                    self._read_before[old_stamp] = None
-            for file in (file for file in self._stamps if file.name in self.source.unread):
-                self._read_before.pop(self._stamps[file], None)
-        self.history.flush()
-        with self.store.writing():
-            self.store.close_incidents()
+    def _save(self) -> tuple[list[Incident], bool]:
+        self.store.close_incidents()
+        new = []
+        if self._older:
             new = self._older.save()
             self._older.save_counts()
-            new += self._journal.save()
-            self._journal.checkpoint()
+        new += self._journal.save()
+        self._journal.checkpoint()
+        if self._older:
             self._older.look_back()
-            if self._upkeep:
-                self._upkeep.save()
-            self._dedup.save(self._journal.clock.time)
-            if self._older_clock or self.pipeline.rows:
-                self.store.set_value(_OLDER_CLOCK, self._older_clock)
-            if self.source.join:
-                if self._journal.clock.time < self._began - STEP_LAG:
-                    self.source.join.rewind(self._journal.clock.time)
-                names = self.source.join.state()
-                names["lookups"] = names["lookups"].clear()  # after a failure, the next run reads these again
-                self.store.set_value(_NAMES, pack_position({"name": "files"}, names))
-            self.store.set_value("files read", json.dumps(list(self._read_before)[-MAX_FILES:]))
-            self.store.report(self._health())
-            if self.delivery:
-                self.delivery.queue(new, had_traffic=self.pipeline.rows > 0 or self._older_clock is not None)
-        self.history.tidy()
+        if self._upkeep:
+            self._upkeep.save()
+        self._dedup.save(self._journal.clock.time)
+        if had_traffic := bool(self._older_clock or self.pipeline.rows):
+            self.store.set_value(_OLDER_CLOCK, self._older_clock)
+        if self.source.join:
+            if self._journal.clock.time < self._began - STEP_LAG:
+                self.source.join.rewind(self._journal.clock.time)
+            names = self.source.join.state()
+            names["lookups"] = names["lookups"].clear()  # after a failure, the next run reads these again
+            self.store.set_value(_NAMES, pack_position({"name": "files"}, names))
+        return new, had_traffic
+
+    def _tidy(self) -> None:
+        super()._tidy()
         if self._upkeep:
             self._upkeep.release()
-        if self.delivery:
-            self.delivery.flush()
-        if self._failure:
-            raise self._failure
+
+    def _older_journal(self) -> Journal:
+        if not self._older:
+            now = self._journal
+            self._older = Journal(self.store, "detect", "files", now.pipeline.model, now.pipeline.allow, now.keep)
+            self._older.history = self.history
+        return self._older
 
     def _judged(self, batches: Iterator[tuple[Journal, Traffic]]) -> Iterator[Step]:
         if not (upkeep := self._upkeep):
@@ -196,9 +284,10 @@ class Run:
             cut = rows_before(rows, clock) if is_older and len(rows) else 0
             if is_older and cut < len(rows):
                 is_older = False
-            for journal, part in ((self._older, slice(cut)), (self._journal, slice(cut, None))):
-                if new[part].any():
-                    yield journal, Traffic(rows[part].filter(new[part]))
+            if new[:cut].any():
+                yield self._older_journal(), Traffic(rows[:cut].filter(new[:cut]))
+            if new[cut:].any():
+                yield self._journal, Traffic(rows[cut:].filter(new[cut:]))
         yield from self._routed_lookups(waiting, clock)
 
     def _routed_lookups(self, waiting: list[pl.DataFrame], clock: int | None) -> Iterator[tuple[Journal, Traffic]]:
@@ -207,15 +296,13 @@ class Run:
             lookups = waiting.pop(0)
             if clock is not None:
                 is_older = start_times(lookups) < clock - MAX_DELAY
-                yield self._older, Traffic(pl.DataFrame(), lookups.filter(is_older))
+                if is_older.any():
+                    yield self._older_journal(), Traffic(pl.DataFrame(), lookups.filter(is_older))
                 lookups = lookups.filter(~is_older)
             yield self._journal, Traffic(pl.DataFrame(), lookups)
 
     def _classified(self, ids: bool) -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None, np.ndarray]]:
         """Each batch's rows, its new lookups, and which of the rows are new."""
-        if not self._files:
-            self.source.check_unread()
-            return
         stored, content = load_position(self.store.get_value(_NAMES)), not self.pipeline.model.on_traffic
         known = stored.parts if stored else None
         for rows, lookups in ahead(
@@ -230,8 +317,8 @@ class Run:
                 yield rows, lookups, np.zeros(0, np.bool_)
                 continue
             new, begun = self._dedup.classify(rows)
-            if self._lead_in:
-                new &= end_times(rows) >= self._from
+            if self._files.lead_in:
+                new &= end_times(rows) >= self._files.new_from
             self.source.account.count("rows skipped, as an earlier run judged them", int((~new).sum()))
             if "partial" in rows:  # the end of a capture cut these short, and the windows have counted them
                 rows = rows.with_columns(pl.col("partial") | begun)
@@ -253,12 +340,9 @@ class Run:
         return new
 
     def _health(self) -> Health:
-        return Health(
-            time.time(),
-            self.source.name,
-            connections=self.source.account.rows,
+        return replace(
+            super()._health(),
             incidents=len(self._reported),
-            packets=self.source.account.packets or None,
             drift=self.pipeline.suspicious / max(self.pipeline.rows, 1),
             learning=self._upkeep.status if self._upkeep else None,
         )
@@ -277,8 +361,6 @@ def _lead_in(source: Input, new: list[File]) -> tuple[list[File], int]:
     """
     if not (source.is_capture and new):
         return [], 0
-    from vedette.packets.reader import first_time
-
-    starts = {file: start for file in source.files if (start := first_time(file.head))}
+    starts = {file: file.first_time for file in source.files if file.first_time}
     first = min((starts[file] for file in new if file in starts), default=0)
     return sorted((file for file in starts if starts[file] < first), key=starts.__getitem__)[-1:], round(first * SECOND)

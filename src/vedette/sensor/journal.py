@@ -11,6 +11,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from vedette.account import Account
 from vedette.connections import MINUTE, end_times
 from vedette.detector.pipeline import Pipeline, Step
 from vedette.errors import VedetteError
@@ -65,16 +66,15 @@ class Journal:
         return about and json.loads(about)["stream"]
 
     def resume(self) -> None:
-        """Carry on from the checkpoint, if it is of this stream and these features."""
+        """Carry on from the checkpoint, if it is of this stream and these features. Call it before `feed`."""
         if self.store.get_value(f"{self.slot}, about") != self._about():
             return
-        pipeline = Pipeline(self.pipeline.model, self.pipeline.allow, traffic=True)
         try:
-            facts = pipeline.restore(self.store.get_value(self.slot), str(self.store.path))
+            facts = self.pipeline.restore(self.store.get_value(self.slot), str(self.store.path))
         except VedetteError as error:
             _log.warning("%s. Counting starts again; the stored incidents stay.", error)
+            self.pipeline = Pipeline(self.pipeline.model, self.pipeline.allow, traffic=True)  # it may be half restored
             return
-        self.pipeline = pipeline
         self._open, self._grown = set(facts["open"]), set(facts["open"])
         self.end_harmless()
 
@@ -156,8 +156,9 @@ class Journal:
             if self.history:
                 self.history.commit()
             self.look_back()
-            dropped = self.store.prune(self.keep)  # only now: one that was judged again would count as new
-        self.pipeline.account.count(f"old incidents dropped: the store keeps {self.keep:,}", dropped)
+            prune(
+                self.store, self.keep, self.pipeline.account
+            )  # only now: one that was judged again would count as new
         return len(state)
 
     def look_back(self) -> None:
@@ -186,6 +187,10 @@ class Journal:
         self._closed += incidents
         self._open -= {incident.id for incident in incidents}
         self.changed |= bool(incidents)
+
+
+def prune(store: Store, keep: int, account: Account) -> None:
+    account.count(f"old incidents dropped: the store keeps {keep:,}", store.prune(keep))
 
 
 def rows_before(rows: pl.DataFrame, clock: int) -> int:

@@ -14,7 +14,7 @@ from vedette.connections import SECOND, Traffic, confirmed_clock
 from vedette.errors import VedetteError
 from vedette.names.events import as_events, normalised
 from vedette.names.join import NameJoin
-from vedette.packets.decoding import Batch, first_time
+from vedette.packets.decoding import Batch
 from vedette.packets.reader import CaptureReader
 from vedette.packets.repeats import Repeats
 from vedette.packets.timers import MAX_STEP
@@ -37,7 +37,7 @@ class _Open(NamedTuple):
 
 def part(files: list[File], account: Account, join: NameJoin, reader: Reader, **options: bool) -> Part:
     """The connections in these captures. Lookups and leases go to the `join`; `options` are `CaptureReader`'s."""
-    starts = {file: round((first_time(file.head) or 0) * SECOND) for file in files}
+    starts = {file: round((file.first_time or 0) * SECOND) for file in files}
     on_disk = all(file.size is not None for file in files)
     (opener,) = reader([Reading(files if on_disk else [], partial(_read, starts, options))], account)
     return Part(min(starts.values()), min(starts.values()), lambda others: _connections(opener(others), join))

@@ -94,6 +94,7 @@ class Nfcapd(Source):
                 f"{'.'.join(map(str, build.version))}; upgrade it, or give the output of `nfdump -o json` from where "
                 "the file was written"
             )
+        file.forget_head()
         tokens = _TOKENS | (_FIREWALL_TOKENS if build.knows_firewalls else {})
         self._line = "fmt:" + ",".join(tokens.values())
         self.format = _Printed(self._sample(list(tokens)), options)

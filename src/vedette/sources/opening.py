@@ -1,5 +1,6 @@
 """From what the user named to sources: folders are searched, and each file is told by its content."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from vedette.sources.formats.flows import ALWAYS_WRITTEN
 from vedette.sources.formats.registry import NAME_LOGS
 from vedette.sources.formats.suricata import Suricata
 from vedette.sources.json_recognition import eve_names
+from vedette.sources.known_files import CAPTURE, NAMED, SKIPPED, KnownFiles
 from vedette.sources.mixed import as_queries
 from vedette.sources.repeats import repeats
 from vedette.sources.siblings import Siblings
@@ -39,11 +41,12 @@ class Found:
     damaged: list[VedetteError] = field(default_factory=list)  # of files that cannot be opened, among others that can
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # why, for each file that is not read
+    known: KnownFiles = field(default_factory=KnownFiles)
 
 
-def find(paths: list[Path], options: Options) -> Found:
-    """Everything to read under `paths`. A file that is named twice is read once."""
-    found, seen = Found(), set[Path]()
+def find(paths: list[Path], options: Options, known: KnownFiles | None = None) -> Found:
+    """Everything to read under `paths`, but for files that stay `known.unopened`. One named twice is read once."""
+    found, seen = Found(known=known or KnownFiles()), set[Path]()
     empty = [path for path in paths if path.is_file() and not path.stat().st_size]
     if len(empty) < len(paths):  # a log that has just been rotated must not keep the others from being read
         found.skipped += [f"{path} is empty" for path in empty]
@@ -52,18 +55,26 @@ def find(paths: list[Path], options: Options) -> Found:
     copies = set(repeats([file for files in listed.values() for file in files]))
     found.skipped += [f"{copy} repeats another log" for copy in sorted(copies)]
     siblings = Siblings(options)
+    named = [path for path, files in listed.items() if files == [path]]
+    found.known.choose([named, *(files for path, files in listed.items() if files != [path])], options)
     for path, files in listed.items():
-        files = [file for file in files if file not in copies and not _is_repeat(file, seen)]
+        files = [
+            file for file in files if not (file in found.known.unopened or file in copies or _is_repeat(file, seen))
+        ]
         for each in _open_all(path, files, siblings, found):
             if isinstance(each, Source):
                 (found.name_logs if each.format.kind == "names" else found.sources).append(each)
             else:
                 found.captures.append(each)
+                found.known.add(each, CAPTURE)
     if found.damaged and not (found.captures or any(each.format.kind == "connections" for each in found.sources)):
         raise found.damaged[0]
     _add_eve_names(found)
     _add_mixed_names(found)
     _settle_years(found)
+    found.skipped += [f"{path} was skipped before" for path, kind in found.known.unopened.items() if kind == SKIPPED]
+    for source in found.sources + found.name_logs:
+        found.known.add(source.file, f"{source.format.name} ({' '.join(sorted(source.format.columns))})")
     return found
 
 
@@ -76,27 +87,29 @@ def add_queries(found: Found) -> None:
             found.sources.append(log.read_by(as_queries(log.parser)))
 
 
-def settle_names(sources: list[Source]) -> None:
+def settle_names(found: Found) -> None:
     """Take the name columns that `flows` writes for any input as absent, if they are the only ones and empty."""
     siblings: dict[Format, list[Source]] = {}
-    for source in sources:
+    for source in found.sources:
         siblings.setdefault(source.format, []).append(source)
     for kind, own in siblings.items():
         names = tuple(name for name in kind.columns if name not in SCHEMA)
         if kind.kind != "connections" or not names or not set(names) <= set(ALWAYS_WRITTEN):
             continue
-        if not any(
-            any(whole.rows[name].count() for name in names) if whole else source.has_values(names)
-            for source, whole in zip(own, bundles.parsed(own), strict=True)
-        ):
+        for source, whole in zip(own, bundles.parsed(own), strict=True):
+            if any(whole.rows[name].count() for name in names) if whole else source.has_values(names):
+                found.known.add(source.file, NAMED)
+                break
+        else:
             kind.lacks = names
 
 
 def _add_eve_names(found: Found) -> None:
     """Suricata's name events are read in a pass of their own, as they come long before their flows."""
     logs = [source for source in found.sources if isinstance(source, Text) and isinstance(source.format, Suricata)]
-    if not any(log.shows_name_events() for log in logs):
+    if not (named := next((log for log in logs if log.shows_name_events()), None)):
         return
+    found.known.add(named.file, NAMED)
     parsers = {kind: eve_names(flows) for kind, flows in {log.format: log.parser for log in logs}.items()}
     for log in logs:
         if log.file.size is None:
@@ -123,10 +136,7 @@ def _settle_years(found: Found) -> None:
         with suppress(VedetteError):  # the reading will meet it
             if source not in yearless and source.file and source.file.size and (rows := source.glance()) is not None:
                 starts.append(rows["ts"].median())
-    if found.captures:
-        from vedette.packets.decoding import first_time
-
-        starts += [datetime.fromtimestamp(start, UTC) for file in found.captures if (start := first_time(file.head))]
+    starts += [datetime.fromtimestamp(file.first_time, UTC) for file in found.captures if file.first_time]
     for log in yearless if starts else ():
         log.format.written = min(log.format.written or datetime.now(UTC), max(starts) + HALF_YEAR)
 
@@ -139,17 +149,17 @@ def _is_repeat(path: Path, seen: set[Path]) -> bool:
 
 def files_in(folder: Path) -> Iterator[Path]:
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise VedetteError(f"{folder}: cannot be read: {error.strerror}") from error
     for entry in entries:
         # Zeek's `current` is a link to a folder of logs still being written, and nfcapd's is such a file.
         if entry.name.startswith((".", "nfcapd.current")):
             continue
-        if entry.is_file():
-            yield entry
-        elif entry.is_dir() and not entry.is_symlink():
-            yield from files_in(entry)
+        if Path(entry).is_file() if entry.is_symlink() else entry.is_file():  # a link may lead in a circle
+            yield folder / entry.name
+        elif entry.is_dir(follow_symlinks=False):
+            yield from files_in(folder / entry.name)
 
 
 def _open_all(given: Path, files: list[Path], siblings: Siblings, found: Found) -> list[Source | File]:
@@ -161,11 +171,18 @@ def _open_all(given: Path, files: list[Path], siblings: Siblings, found: Found) 
         try:
             opened.append(_recognised(File(path, member), siblings))
         except VedetteError as error:
-            if NAME_LOG_FILE.fullmatch(Path(member or path).name) and path.is_file() and path.stat().st_size:
+            is_name_log = bool(
+                NAME_LOG_FILE.fullmatch(Path(member or path).name) and path.is_file() and path.stat().st_size
+            )
+            is_foreign = isinstance(error, Unrecognised | UsageError) and not is_name_log
+            found.known.add(
+                path, SKIPPED if is_foreign else f"damaged: {path}"
+            )  # which is its own kind, and reported again
+            if is_name_log:
                 found.bad_name_logs.append(error)  # the connections can do without it
-            elif isinstance(error, Unrecognised | UsageError) and is_folder:
+            elif is_foreign and is_folder:
                 reasons.append(str(error))
-            elif isinstance(error, Unrecognised | UsageError) or not path.is_file():
+            elif is_foreign or not path.is_file():
                 raise
             else:
                 found.damaged.append(error)
@@ -210,8 +227,11 @@ def _recognised(file: File, siblings: Siblings) -> Source | File:
         return nfcapd.Nfcapd(file, siblings.options)
     if file.may_be_capture:
         from vedette.packets.containers import is_capture
+        from vedette.packets.decoding import first_time
 
         if is_capture(file.head):
+            file.first_time = first_time(file.head)
+            file.forget_head()
             return file
     source = Text(file, siblings)
     file.forget_head()

@@ -22,6 +22,7 @@ from vedette.sources.formats.base import Options
 from vedette.sources.formats.generic import parse_columns
 from vedette.sources.formats.registry import DATA_SET_FORMATS
 from vedette.sources.formats.tables import TIME, Table, check_alike
+from vedette.sources.known_files import KnownFiles
 from vedette.sources.opening import Found, add_queries, find, settle_names
 from vedette.sources.ordering import Batches, Part
 from vedette.sources.pandas_frames import from_pandas, is_pandas
@@ -62,6 +63,7 @@ def read(
     ignore: Iterable[str] = (),
     traffic: bool = False,
     columns: str | dict[str, str] | None = None,
+    known: KnownFiles | None = None,
 ) -> "Input":
     """Open captures, logs or tables: paths, folders, "-" for standard input, or Polars or pandas frames.
 
@@ -71,6 +73,7 @@ def read(
     `label_column` names the labels, `normal` the values there that mean normal, and `ignore` columns to leave out.
     With `traffic`, a data set that has addresses and times is read as connections, not as a feature table.
     `columns` names the columns of any other table of connections: {"ts": "When", "src_ip": "From"}.
+    `known` is for `detect --state`, which leaves out most of the files that it has read before.
     """
     zone = named_zone("UTC" if timezone is None else timezone)
     first, last = moment(since, zone), moment(until, zone)
@@ -85,7 +88,7 @@ def read(
         formats=DATA_SET_FORMATS if traffic else (),
         columns=parse_columns(columns) if columns else (),
     )
-    return _opened([each for entry in inputs for each in _several(entry)], options, first, last)
+    return _opened([each for entry in inputs for each in _several(entry)], options, first, last, known)
 
 
 def as_input(source: Any) -> "Input":
@@ -93,14 +96,16 @@ def as_input(source: Any) -> "Input":
     return source if isinstance(source, Input) else read(source)
 
 
-def _opened(given: list[Any], options: Options, first: datetime | None, last: datetime | None) -> "Input":
+def _opened(
+    given: list[Any], options: Options, first: datetime | None, last: datetime | None, known: KnownFiles | None = None
+) -> "Input":
     named = [from_pandas(each) if is_pandas(each) else each for each in given]
     if wrong := [each for each in named if not isinstance(each, str | os.PathLike | pl.DataFrame)]:
         raise UsageError(f"input is a path, or a Polars or pandas DataFrame, not {type(wrong[0]).__name__}")
     if not named:
         raise UsageError("there is no input; name a file, a folder or -")
     paths = [Path(each) for each in named if not isinstance(each, pl.DataFrame)]
-    found = find(paths, options)
+    found = find(paths, options, known)
     for frame in (each for each in named if isinstance(each, pl.DataFrame)):
         if (events := name_frames.events_in(frame, options)) is not None:
             found.events.append(events)
@@ -123,7 +128,7 @@ def _prepare_names(found: Found) -> None:
         )
         raise VedetteError(f"{what} only gives names to connections; give it together with conn.log or other traffic")
     has_ids = any(ID in log.format.fields for log in found.name_logs)
-    settle_names(found.sources)
+    settle_names(found)
     for source in found.sources if has_ids else ():
         source.keep_ids()
 
@@ -190,6 +195,10 @@ class Input:
     def sources(self) -> list[Source]:
         """All that is read, but for captures and name logs."""
         return self._found.sources
+
+    @property
+    def known(self) -> KnownFiles:
+        return self._found.known
 
     @property
     def is_whole(self) -> bool:

@@ -93,6 +93,8 @@ class File:
     With a `member`, it is that file in the zip archive at `path`.
     """
 
+    first_time: float | None = None  # of a capture's first packet, in seconds since 1970
+
     def __init__(self, path: Path, member: str | None = None) -> None:
         self.path, self.member = path, member
         self.name = "standard input" if str(path) == "-" else f"{path}/{member}" if member else str(path)

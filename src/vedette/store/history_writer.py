@@ -8,13 +8,13 @@ import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import polars as pl
 
 from vedette.account import Account
 from vedette.connections import HOUR
 from vedette.errors import VedetteError
+from vedette.files import sync
 from vedette.store import history_files as layout
 from vedette.store.database import Database
 from vedette.store.history_files import CONNECTIONS, LOOKUPS, MEMBERS, SCHEMAS, File
@@ -92,7 +92,7 @@ class HistoryWriter:
         if not self._unlisted:
             return
         for folder in {self.folder, *((self.folder / name).parent for name in self._unlisted)}:
-            _sync(folder)
+            sync(folder)
         with self.store.writing() as sql:
             for name, keys in self._unlisted.items():
                 sql.execute("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._files[name])
@@ -190,11 +190,3 @@ def _worth_merging(files: list[File]) -> list[File]:
             chosen = place
         total += file.rows
     return sorted(files[:chosen], key=lambda file: file.first_row)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
