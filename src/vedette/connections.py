@@ -6,7 +6,7 @@ A source leaves out a column that its format cannot supply; it never fills one w
 import zlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -91,15 +91,23 @@ def permanent_codes(column: pl.Series) -> pl.Series:
     return pl.Series(column.name, codes, pl.Int64).gather(column.to_physical())
 
 
-def start_times(rows: pl.DataFrame) -> np.ndarray:
-    return rows["ts"].to_physical().to_numpy()
+class Columns(Protocol):
+    """A frame, or what reads like one."""
+
+    def __contains__(self, name: str, /) -> bool: ...
+    def __getitem__(self, name: str, /) -> pl.Series: ...
 
 
-def end_times(rows: pl.DataFrame) -> np.ndarray:
+def start_times(rows: Columns) -> np.ndarray:
+    return rows["ts"].to_numpy().view(np.int64)
+
+
+def end_times(rows: Columns) -> np.ndarray:
     """When each connection ended; when it started, if the source gives no duration."""
     if "duration" not in rows:
         return start_times(rows)
-    return start_times(rows) + np.rint(rows["duration"].fill_null(0).to_numpy() * SECOND).astype(np.int64)
+    seconds = rows["duration"].fill_null(0) if rows["duration"].has_nulls() else rows["duration"]
+    return start_times(rows) + np.rint(seconds.to_numpy() * SECOND).astype(np.int64)
 
 
 def confirmed_clock(times: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from vedette.detectors.registry import DETECTORS, kinds
 from vedette.errors import VedetteError
 from vedette.features.clock import NEVER
 from vedette.features.extract import Extractor, is_kdd, table_rows
+from vedette.features.selection import in_order
 from vedette.features.traffic import FEATURES
 from vedette.incidents.allow import AllowList
 from vedette.incidents.builder import IncidentBuilder
@@ -291,13 +292,17 @@ class Pipeline:
                 self.account.count(f"rows not checked for {name}: they lack {', '.join(missing)}", len(rows))
             else:
                 found.append(self._kept(detector, detector.findings(rows)))
-        if len(found := [part for part in found if len(part)]) <= 1:
+        found = [part for part in found if len(part)]
+        if len(found) <= 1:
             return _stacked(found).drop("position", strict=False)
         # Of two findings for one connection the later detector's stands. A lookup comes before the row at its position.
-        merged = _stacked(found)
-        lookup = pl.col("is_lookup").fill_null(False) if "is_lookup" in merged else pl.lit(False)
-        turn = 2 * pl.col("position").cast(pl.Int64) - lookup
-        return merged.filter(lookup | turn.is_last_distinct()).sort(turn, maintain_order=True).drop("position")
+        taken, standing = np.zeros(len(rows) + 1, np.bool_), []
+        for part in reversed(found):
+            places = part["position"].to_numpy()
+            lookup = part["is_lookup"].fill_null(False).to_numpy() if "is_lookup" in part else np.zeros(len(part), bool)
+            standing.append(part.with_columns(position=2 * places.astype(int) - lookup).filter(lookup | ~taken[places]))
+            taken[places[~lookup]] = True
+        return in_order(standing[::-1], "position").drop("position")
 
     def _kept(self, detector: BaseDetector, found: pl.DataFrame) -> pl.DataFrame:
         return found if detector.applies_rules else self.rules.unsilenced(found)

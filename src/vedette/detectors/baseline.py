@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from vedette.features.channels import Ids, port_key
+from vedette.features.selection import Rows
 from vedette.features.summaries import Index, combine
 
 _SERVICE = {"proto": pl.String, "port": pl.UInt16}
@@ -73,7 +74,7 @@ class Table:
         self._keys, self._values = keys, grouped["value"].to_numpy()
         self._index = Index(combine(*grouped.select(keys)))
 
-    def __call__(self, rows: pl.DataFrame, default: float = 0, **renamed: str) -> np.ndarray:
+    def __call__(self, rows: Rows, default: float = 0, **renamed: str) -> np.ndarray:
         """`renamed` says which of the rows' columns stands for a key, where it is not the one of the same name."""
         if not len(self._values):
             return np.full(len(rows), default, np.float64)
@@ -163,5 +164,5 @@ class Precedent:
         self.own = Table(own, ["profile_key", *keys], pl.max("amount"))
         self.peers = Table(own.drop_nulls("role"), ["role", *keys], by_enough)
 
-    def __call__(self, rows: pl.DataFrame) -> np.ndarray:
+    def __call__(self, rows: Rows) -> np.ndarray:
         return np.maximum(self.own(rows), self.peers(rows))

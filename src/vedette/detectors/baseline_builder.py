@@ -15,6 +15,7 @@ from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.behaviours.lateral_movement import SHELL_PORTS
 from vedette.detectors.channel_evidence import ChannelEvidence
 from vedette.detectors.views import Views
+from vedette.features.selection import Selection
 
 MAX_ROWS = 1_000_000  # in each of the baseline's frames; those nearest to being forgotten go first
 MAX_USERS = 32  # devices kept for one destination and port: enough to tell that it is widely used
@@ -92,14 +93,14 @@ class BaselineBuilder:
         """Without `amounts`, only who talked to whom is learned."""
         found = []
         for rows in (self.views.describe(rows) for rows in batches if len(rows)):
-            self.count(rows.filter(~pl.col("partial")).select(*COUNTED, connections=1))
+            self.count(rows.select(*COUNTED, connections=1).filter(~rows["partial"]))
             for behaviour, measured in self.views.measure(rows) if amounts else ():
                 self.add_amounts(amounts_of(behaviour, measured))
                 self.evidence.add(behaviour, measured)
                 found += [self.views.score(behaviour, measured)] if held_out else []
             if held_out:
                 self._slots.update((rows["clock"] // SLOT).unique())
-        if len(findings := self.views.add_up([part for part in found if len(part)])):
+        if len(findings := self.views.add_up(found)):
             cause = pl.when(pl.col("device_cause") > 0).then("device_cause").otherwise("destination_cause")
             findings = findings.filter(pl.col("direction") != "inbound").select("behaviour", "score", cause=cause)
             self._scores = [
@@ -209,11 +210,11 @@ class BaselineBuilder:
         return bound
 
 
-def amounts_of(behaviour: Behaviour, rows: pl.DataFrame) -> pl.DataFrame:
+def amounts_of(behaviour: Behaviour, rows: Selection) -> pl.DataFrame:
     """The measured rows whose `amount` is worth keeping; each once more with its `signature`, if it has one."""
-    if (rows := rows.filter(pl.col("amount") > behaviour.floor)).is_empty():
-        return rows
-    kept = rows.select(*COUNTED, pl.col("amount").cast(pl.Float64), behaviour=pl.lit(behaviour.name))
+    if not len(rows := rows.filter(rows["amount"] > behaviour.floor)):
+        return pl.DataFrame()
+    kept = rows.select(*COUNTED, amount=pl.col("amount").cast(pl.Float64), behaviour=pl.lit(behaviour.name))
     signed = (
         kept.with_columns(signature=texts).drop_nulls("signature") for texts in behaviour.signature(rows, near=False)
     )

@@ -13,6 +13,7 @@ import polars as pl
 
 from vedette.detectors.baseline import Known
 from vedette.detectors.rarity import describe_destination
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, combine
 from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import span
@@ -43,8 +44,8 @@ class Behaviour:
     )
     calibrated: ClassVar[bool] = True  # whether a noisy holdout may raise its threshold
     floor: ClassVar[float] = 0  # amounts up to this are not worth keeping in the baseline
-    # For speed: which of the selected rows are worth measuring, given only the columns of `views.NARROWING`.
-    narrow: Callable[[pl.DataFrame], np.ndarray] | None = None
+    # For speed: which of the selected rows are worth measuring.
+    narrow: Callable[[Selection], np.ndarray] | None = None
 
     def __init__(self, settings: Any, shed: Shed) -> None:
         self.settings = settings
@@ -57,7 +58,7 @@ class Behaviour:
         """The rows that count."""
         raise NotImplementedError
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         """Count the selected rows in. Gives each its `amount` so far, `since` when, over how many rows (`count`)."""
         raise NotImplementedError
 
@@ -69,7 +70,7 @@ class Behaviour:
         """The evidence, in words."""
         raise NotImplementedError
 
-    def signature(self, rows: pl.DataFrame, *, near: bool) -> list[pl.Series]:
+    def signature(self, rows: Selection, *, near: bool) -> list[pl.Series]:
         """Text by which a channel is known again at another address, or null. With `near`, also that of its likes."""
         return []
 
@@ -102,7 +103,7 @@ class Probing(Behaviour):
         return pl.lit(MEDIUM)
 
 
-def channel_keys(rows: pl.DataFrame) -> np.ndarray:
+def channel_keys(rows: Selection) -> np.ndarray:
     return combine(rows["device_key"], rows["destination_key"], rows["port_key"])
 
 
@@ -117,10 +118,10 @@ def beyond_usual(least: float, times: float, amount: str = "amount") -> pl.Expr:
     return pl.when(ratio < 1).then(ratio).otherwise(1 + ratio.log(8))
 
 
-def signatures(rows: pl.DataFrame, steps: list[pl.Expr], *, near: bool) -> list[pl.Series]:
+def signatures(rows: Selection, steps: list[pl.Expr], *, near: bool) -> list[pl.Series]:
     """The rounded steps as text. With `near`, those one step away too, and only where the sensor sees few names."""
     applies = ~pl.col("named") & (pl.col("unnamed_share") >= 0.5) if near else pl.lit(True)
-    if not rows.select(applies.any()).item():
+    if near and not rows.evaluate(applies).any():
         return []
     texts = {}
     for offsets in product((-1, 0, 1) if near else (0,), repeat=len(steps)):

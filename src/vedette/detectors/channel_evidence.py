@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from vedette.account import Account
 from vedette.detectors.baseline import Baseline
 from vedette.detectors.behaviour import Behaviour
 from vedette.detectors.views import Views
+from vedette.features.selection import Selection
 from vedette.model.channel_clusters import CHANNEL, SCHEMA
 
 BEHAVIOURS = ("beacon", "long-connection", "exfiltration", "dns-tunnel")  # those that judge one channel by itself
@@ -25,12 +27,14 @@ class ChannelEvidence:
         self._settings, self._account = settings, account
         self._best: dict[str, pl.DataFrame] = {}  # by behaviour: one measured row for each channel
 
-    def add(self, behaviour: Behaviour, measured: pl.DataFrame) -> None:
+    def add(self, behaviour: Behaviour, measured: Selection) -> None:
         """How rare a destination is can be told only at the end, so until then every one counts as rare."""
         if behaviour.name not in BEHAVIOURS:
             return
-        rows = measured.with_columns(rarity=1.0, usual=0.0).with_columns(evidence=behaviour.score())
-        if len(rows := rows.filter(pl.col("evidence") >= MIN_EVIDENCE)):
+        alone = measured.with_columns(rarity=np.ones(len(measured)), usual=np.zeros(len(measured)))
+        evidence = alone.evaluate(behaviour.score())
+        if len(chosen := alone.with_columns(evidence=evidence).filter(evidence >= MIN_EVIDENCE)):
+            rows = chosen.collect()
             rows = pl.concat([self._best.get(behaviour.name, rows.clear()), rows], how="diagonal_relaxed")
             order = rows.select(*_KEY, "evidence", "count", "ts").with_row_index().sort("evidence", "count", "ts")
             rows = rows[order.unique(_KEY, keep="last")["index"].sort()]

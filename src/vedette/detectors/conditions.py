@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import MINUTE, SECOND
+from vedette.features.selection import Selection, places_of
 from vedette.features.summaries import Shed, Totals, combine
 
 MIDSTREAM = ("OTH", "SHR", "RSTRH")  # states of a connection whose first packet the sensor did not see
@@ -35,8 +36,8 @@ class Conditions:
     def _resumed(self, rows: pl.DataFrame) -> dict[str, np.ndarray]:
         """A sensor forgets an idle connection, and writes each later keep-alive as a new one. This joins them."""
         resumed, since = np.zeros(len(rows), np.bool_), np.zeros(len(rows))
-        if len(places := np.flatnonzero((rows["midstream"] & rows["outbound"]).to_numpy())):
-            parts = rows[places]
+        if len(parts := Selection(rows, chosen := rows["midstream"] & rows["outbound"])):
+            places = places_of(chosen)
             socket = self.sockets.add(parts, combine(*parts.select("source_key", "target_key", "port_key", "src_port")))
             resumed[places], since[places] = socket["count"] > 1, socket["since"]
         return {"resumed": resumed, "open_since": since}
@@ -46,14 +47,14 @@ class Conditions:
         familiar = (pl.col("direction") == "outbound") & (pl.col("baseline_users") > 0) & ~pl.col("partial")
         just_begun = pl.col("clock") - pl.col("ts").to_physical() < self.settings.answered_window
         answered = familiar & ~pl.col("failed") & just_begun
-        kept = ("ts", "clock", "partial", "rarity", "failed", "device_key", "destination_key")
-        outage, rows = np.zeros(len(rows), np.bool_), rows.select(*kept, familiar=familiar, answered=answered)
-        rows = rows.with_row_index("place").filter(pl.col("failed") | pl.col("answered"))
-        one_key = np.ones(len(rows), np.uint64)
-        answers = self.answered.add(rows, one_key, connections=rows["answered"])["connections"]
-        if len(failed := rows.with_columns(answers=answers).filter("failed")):
+        marks = rows.select(familiar=familiar, answered=answered)
+        marked = Selection(rows).with_columns(*marks).filter(rows["failed"] | marks["answered"])
+        outage, one_key = np.zeros(len(rows), np.bool_), np.ones(len(marked), np.uint64)
+        answers = self.answered.add(marked, one_key, connections=marked["answered"])["connections"]
+        if len(failed := marked.with_columns(answers=answers).filter(marked["failed"])):
             channels = combine(failed["device_key"], failed["destination_key"]) * failed["familiar"].to_numpy()
             first = (self.failing.add(failed, channels)["count"] == 1) & failed["familiar"].to_numpy()
             failures = self.failed.add(failed, one_key[: len(failed)], channels=first)["channels"]
-            outage[failed["place"]] = failures >= np.maximum(failed["answers"].to_numpy(), self.settings.min_channels)
+            least = np.maximum(failed["answers"].to_numpy(), self.settings.min_channels)
+            outage[places_of(rows["failed"])] = failures >= least
         return outage

@@ -19,6 +19,7 @@ from vedette.detectors.learning import BaselineLearner
 from vedette.detectors.roles import assign_roles
 from vedette.detectors.thresholds import thresholds
 from vedette.detectors.views import SETTINGS, Views
+from vedette.features.selection import Selection, in_order, places_of
 from vedette.incidents.grouping import FAINT, WEAK
 from vedette.incidents.incident import LOW, Kind, Reason
 from vedette.model.data import Frames, TrafficModel
@@ -123,7 +124,7 @@ class DeviceViews(BaseDetector):
     def _found(self, rows: pl.DataFrame, asked: pl.DataFrame) -> pl.DataFrame:
         """Rows that a behaviour or novelty reports, each once, and those that novelty must take back."""
         described = [self.views.describe(part) if len(part) else part for part in (rows, asked)]
-        found, parts = self.views.findings(*described, keep=self.rules.unsilenced), []
+        found, parts = self.views.findings(*described, keep=self.rules.unsilenced if self.rules.all else None), []
         found = self._labelled.over(found, self.views.known, *described, keep=self.rules.unsilenced)
         found = self.model.triage.lift(found, self.views.settings.near_miss)
         for whole, context in zip((rows, asked), described, strict=True):
@@ -133,16 +134,14 @@ class DeviceViews(BaseDetector):
                 whole, reviewed = self._reviewed(rows, context)
             else:
                 whole, reviewed = asked, np.zeros(len(asked), np.bool_)
-            own = found.filter(pl.col("turn").is_between(whole["turn"][0], whole["turn"][-1])) if len(found) else found
-            own = own.filter(pl.col("is_lookup") == (context is described[1])) if len(own) else own
-            if len(own):
+            if len(found) and len(own := found.filter(found["is_lookup"] == (whole is asked))):
                 places = np.searchsorted(whole["turn"].to_numpy(), own["turn"].to_numpy())
                 reviewed[places] = False
-                chosen = whole[places] if whole is not asked else as_connections(whole[places], self.model)
+                chosen = Selection(whole).collect(places)
+                chosen = as_connections(chosen, self.model) if whole is asked else chosen
                 parts.append(self._with_evidence(chosen, own))
             parts += [whole.filter(reviewed)] * bool(reviewed.any())
-        merged = pl.concat(parts, how="diagonal_relaxed") if parts else pl.DataFrame()
-        return merged.sort("turn").drop("turn", "sees_lookups", strict=False) if len(merged) else merged
+        return in_order(parts, "turn").drop("turn", "sees_lookups", strict=False)
 
     def _with_evidence(self, rows: pl.DataFrame, found: pl.DataFrame) -> pl.DataFrame:
         score, opens = pl.col("behaviour_score"), pl.col("behaviour_score") >= self.settings.min_score
@@ -172,8 +171,8 @@ class DeviceViews(BaseDetector):
         """The rows with novelty's score lowered where it is everyday change, and which those are. Labels stand."""
         lowered, clusters = np.zeros(len(rows), np.bool_), self.model.clusters
         normal = rows["verdict"].is_null() & rows["cluster"].is_in(clusters.owners[clusters.normal].tolist())
-        if len(places := np.flatnonzero((normal & (rows["score"] > _NO_EVIDENCE)).to_numpy())):
-            lowered[places] = self._everyday(context[places].with_columns(rows["target_minute"].gather(places)))
+        if (chosen := normal & (rows["score"] > _NO_EVIDENCE)).any():
+            lowered[places_of(chosen)] = self._everyday(Selection(context, chosen))
             score = pl.when(pl.Series(lowered)).then(pl.lit(_NO_EVIDENCE, pl.Float32)).otherwise("score")
             rows = rows.with_columns(score=score)
         return rows, lowered

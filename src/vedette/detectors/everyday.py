@@ -9,6 +9,7 @@ from vedette.detectors.behaviour import FAMILIAR, retrying
 from vedette.detectors.behaviours.password_guessing import LOGIN_SERVICES
 from vedette.detectors.destinations import WEB_PORTS
 from vedette.detectors.views import Views
+from vedette.features.selection import Selection
 
 # Names, addresses, time and discovery: what hosts send unasked, and what comes back too late to count as a reply.
 _CHORES = [53, 67, 68, 123, 137, 138, 546, 547, 1900, 3478, 3702, 5353, 5355]
@@ -23,7 +24,7 @@ class Everyday:
     loud_probes: float
     min_probers: int
 
-    def __call__(self, rows: pl.DataFrame) -> np.ndarray:
+    def __call__(self, rows: Selection) -> np.ndarray:
         """`rows` are described by the views, and have `target_minute`."""
         known, udp, port, direction = self.views.known, pl.col("proto") == "udp", pl.col("port"), pl.col("direction")
         chore = pl.col("src_port").is_in(_CHORES) | (port.is_in(_CHORES) & (direction != "inbound"))
@@ -41,15 +42,12 @@ class Everyday:
         moved = pl.sum_horizontal(0, *(name for name in ("src_bytes", "dst_bytes") if name in rows))
         light = ~pl.col("failed") & (moved < _LIGHT_BYTES) & (pl.col("repeats_minute") < _LIGHT_REPEATS)
         quiet = (pl.col("target_minute") < self.loud) & (stray | outside | (server & light))
-        return rows.select(reply | outage | quiet | self._probe(rows)).to_series().to_numpy()
+        return rows.evaluate(reply | outage | quiet | self._probe(rows)).to_numpy()
 
-    def _probe(self, rows: pl.DataFrame) -> pl.Expr:
+    def _probe(self, rows: Selection) -> pl.Expr:
         """The Internet's scanning and guessing, where the baseline shows that it is steady."""
         channels, inbound = self.views.known.channels, pl.col("direction") == "inbound"
-        if (
-            not rows.select(inbound.any()).item()
-            or channels.filter(kind="probe")["device"].n_unique() < self.min_probers
-        ):
+        if not rows.evaluate(inbound).any() or channels.filter(kind="probe")["device"].n_unique() < self.min_probers:
             return pl.lit(False)
         login = pl.col("service").is_in(LOGIN_SERVICES) & pl.Series(self.views.known.exposed(rows) > 0)
         in_vain = (pl.col("failed") | pl.col("empty")) & (pl.col("target_minute") < self.loud_probes)

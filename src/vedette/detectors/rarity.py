@@ -10,6 +10,7 @@ import polars as pl
 from vedette.connections import HOUR, SERVICE_PORTS
 from vedette.detectors.baseline import Known
 from vedette.detectors.destinations import NAMED, UNNAMED, WEB_PORTS, Destinations, networks
+from vedette.features.selection import Selection, places_of
 from vedette.features.summaries import Distinct, Shed, Totals
 from vedette.names.addresses import describe_addresses
 from vedette.text import counted
@@ -51,10 +52,6 @@ class RaritySettings:
 
 
 RARITY_COLUMNS = ("rarity", "users", "baseline_users", "new_port", "unnamed_share", "stray_address")
-_READ = (
-    "ts", "clock", "partial", "proto", "port", "port_key", "dst_ip", "named", "proxied", "midstream", "rank_tier",
-    "tenant", "dynamic_dns", "self_signed", "profile_key", "device_key", "destination_key", "target_key",
-)  # fmt: skip
 _SEVERAL = 3  # devices
 
 
@@ -74,12 +71,12 @@ class Rarity:
         judged = rows["named" if self._lookups else "outbound"]
         columns = {name: np.full(len(rows), name == "rarity", np.float32) for name in RARITY_COLUMNS}
         if judged.any():
-            has_names, places = not rows["without_names"][0], np.flatnonzero(judged.to_numpy())
-            for name, values in self._of_outbound(rows.select(_READ).filter(judged), has_names).items():
+            has_names, places = not rows["without_names"][0], places_of(judged)
+            for name, values in self._of_outbound(Selection(rows, judged), has_names).items():
                 columns[name][places] = values
         return rows.with_columns(**columns)
 
-    def _of_outbound(self, rows: pl.DataFrame, has_names: bool) -> dict[str, np.ndarray]:
+    def _of_outbound(self, rows: Selection, has_names: bool) -> dict[str, np.ndarray]:
         settings, named, proxied = self.settings, rows["named"].to_numpy(), rows["proxied"].to_numpy()
         users, none = self._known.users(rows), np.zeros(len(rows))
         seen = (none if self._lookups else self._known.addresses(rows)).astype(np.int8)
@@ -88,11 +85,11 @@ class Rarity:
         by_address = np.where(named, (seen & UNNAMED > 0) & ~proxied, seen > 0)
         baseline_users = none if self._hunting else np.where(users > 0, users, _SEVERAL * by_address)
         rarity, new_port, stray = none + settings.known, none.copy(), none > 0
-        if len(few := np.flatnonzero((baseline_users > 0) & (baseline_users < _SEVERAL))):
-            own = self._known.own(rows.select("profile_key", "destination_key")[few])
+        if len(few := np.flatnonzero(by_few := (baseline_users > 0) & (baseline_users < _SEVERAL))):
+            own = self._known.own(rows.filter(by_few))
             rarity[few] = np.where(own > 0, settings.known, settings.known_to_few)
         if len(new := np.flatnonzero(baseline_users == 0)):
-            fresh = rows[new]
+            fresh = rows.filter(baseline_users == 0)
             rarity[new], new_port[new] = self._of_new(fresh, unnamed_share[new])
             if not self._hunting:
                 fresh = fresh.with_columns(rarity=rarity[new])
@@ -100,25 +97,28 @@ class Rarity:
             rarity[new] *= np.clip(self._few / np.maximum(users[new], 1), settings.widespread, 1)
         popular = (rows["rank_tier"] <= WELL_KNOWN).fill_null(False).to_numpy() & named
         rarity = np.where(popular, settings.known, np.maximum(rarity, settings.known))
-        if has_names and not self._lookups and len(unseen := np.flatnonzero(((seen == 0) | self._hunting) & ~proxied)):
-            stray[unseen] = self._stray(rows[unseen], popular[unseen])
+        if has_names and not self._lookups and (is_unseen := ((seen == 0) | self._hunting) & ~proxied).any():
+            unseen, rows = np.flatnonzero(is_unseen), rows.filter(is_unseen)
+            stray[unseen] = self._stray(rows, popular[unseen])
             rarity[stray] = settings.stray
-            rarity[unseen] = self._named_elsewhere(rows[unseen], rarity[unseen], new_port[unseen])
+            rarity[unseen] = self._named_elsewhere(rows, rarity[unseen], new_port[unseen])
         rarity[proxied & ~named] = settings.proxy
         return dict(
             zip(RARITY_COLUMNS, (rarity, users, baseline_users, new_port > 0, unnamed_share, stray), strict=True)
         )
 
-    def _unnamed_share(self, rows: pl.DataFrame, lost: np.ndarray) -> np.ndarray:
+    def _unnamed_share(self, rows: Selection, lost: np.ndarray) -> np.ndarray:
         """Of the addresses on this port, by the baseline. It rises when familiar addresses have `lost` their names."""
         # A connection whose handshake was missed can have no name.
         share = np.maximum(self._known.unnamed_by_port(rows, self._known.unnamed), rows["midstream"].to_numpy())
         if self._lookups or self._hunting:
             return share
-        recent = self.naming.add(rows.with_columns(rarity=1), np.ones(len(rows), np.uint64), unnamed=lost)
+        recent = self.naming.add(
+            rows.with_columns(rarity=np.ones(len(rows))), np.ones(len(rows), np.uint64), unnamed=lost
+        )
         return np.maximum(share, recent["unnamed"] / (recent["count"] + self.settings.min_lost))
 
-    def _stray(self, rows: pl.DataFrame, popular: np.ndarray) -> np.ndarray:
+    def _stray(self, rows: Selection, popular: np.ndarray) -> np.ndarray:
         """A client can claim any name. A popular one counts for less at an address far from all that is known."""
         stray = popular & ((rows["proto"] == "tcp") & rows["port"].is_in(WEB_PORTS)).to_numpy()
         addresses = rows["dst_ip"].filter(stray)
@@ -128,7 +128,7 @@ class Rarity:
         stray[stray] = far
         return stray
 
-    def _named_elsewhere(self, rows: pl.DataFrame, rarity: np.ndarray, new_port: np.ndarray) -> np.ndarray:
+    def _named_elsewhere(self, rows: Selection, rarity: np.ndarray, new_port: np.ndarray) -> np.ndarray:
         """An address that had a name in another connection is no rarer for lacking it in this one."""
         settings, named = self.settings, rows["named"].to_numpy()
         familiar = named & (rarity <= settings.known)
@@ -138,7 +138,7 @@ class Rarity:
         limit = np.select([other["familiar"] > 0, other["named"] > 0], [settings.known, settings.unlisted], np.inf)
         return np.where(named, rarity, np.minimum(rarity, limit + new_port))
 
-    def _of_new(self, rows: pl.DataFrame, unnamed_share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _of_new(self, rows: Selection, unnamed_share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rarity of destinations that the baseline lacks, and what their ports add to it."""
         settings, port, known = self.settings, pl.col("port"), self._known
         by_name = (

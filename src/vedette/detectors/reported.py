@@ -17,6 +17,7 @@ from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.behaviours.beacon import Beacon
 from vedette.features.channels import Ids, lookup_rows, with_channels
 from vedette.features.home import Home
+from vedette.features.selection import Selection
 from vedette.features.traffic import identify
 from vedette.incidents.suppression import HARMLESS, Rules
 
@@ -58,12 +59,12 @@ class Reported:
         rows = [described(part) for part in (flagged.filter(~pl.col("is_lookup")), asked) if len(part)]
         self._merge(rows, account)
 
-    def add_suspects(self, measured: list[tuple[Behaviour, pl.DataFrame]], rules: Rules, account: Account) -> None:
+    def add_suspects(self, measured: list[tuple[Behaviour, Selection]], rules: Rules, account: Account) -> None:
         """Take what the behaviours measured against a baseline, for the slow beacons that nobody called harmless."""
-        for behaviour, rows in measured:
-            if behaviour.name == Beacon.name and len(rows := rows.filter(_SLOW_BEACON, ~pl.col("rotating"))):
+        for calls in (rows for behaviour, rows in measured if behaviour.name == Beacon.name):
+            if len(slow := calls.filter(calls.evaluate(_SLOW_BEACON & ~pl.col("rotating")))):
                 own = {"incident": pl.lit(NO_INCIDENT), "behaviour": pl.lit(Beacon.name)}
-                rows = rows.with_columns(**own, score=1.0, source_count=1, target_count=1)
+                rows = slow.collect().with_columns(**own, score=1.0, source_count=1, target_count=1)
                 self._merge([rows.filter(~rules.status(rows).is_in(list(HARMLESS)).fill_null(False))], account)
 
     def release(self, incidents: list[str]) -> None:

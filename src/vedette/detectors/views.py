@@ -19,6 +19,7 @@ from vedette.detectors.destinations import Destinations
 from vedette.detectors.rarity import Rarity, RaritySettings
 from vedette.features.channels import Ids, with_channels
 from vedette.features.clock import COLUMNS, on_stream_time
+from vedette.features.selection import Rows, Selection, in_order
 from vedette.features.summaries import CAPACITY, Distinct, Totals
 from vedette.incidents.incident import HIGH, LOW
 
@@ -28,9 +29,7 @@ READ = (
     "http_method", "self_signed", "dst_port",
     "qtype", "rcode", "sees_lookups", "turn", "target_minute", "repeats_minute",
 )  # fmt: skip
-NARROWING = (
-    "ts", "clock", "partial", "rarity", "baseline_users", "rank_tier", "device_key", "destination_key", "port_key",
-)  # fmt: skip
+_ADDED_UP = ("turn", "score", "severity", "ts", "clock", "rarity", "device_key")
 _GUESSING = "credential access"
 _TACTICS = sorted({behaviour.tactic for behaviour in BEHAVIOURS})
 
@@ -60,7 +59,7 @@ class Views:
         self._selections = {one.name: one.select().alias(one.name) for one in self.behaviours}
         self.thresholds: dict[str, float] = {}  # by behaviour; 1 if not given
         # Sees what `findings` does: the described rows, and those that each behaviour measured.
-        self.observer: Callable[[Sequence[pl.DataFrame], list[tuple[Behaviour, pl.DataFrame]]], None] | None = None
+        self.observer: Callable[[Sequence[pl.DataFrame], list[tuple[Behaviour, Selection]]], None] | None = None
         own = partial(shed, "rarity")
         self._rarities = {
             kind: Rarity(chosen["rarity"], own, lookups=kind == "lookups") for kind in ("connections", "lookups")
@@ -73,6 +72,7 @@ class Views:
         self.known = known = Known(baseline, self.ids, hunting=hunting)
         self._usual: dict[str, Table | Precedent] = {}
         self._like: dict[str, Precedent] = {}
+        self._scores: dict[tuple[str, float, bool], pl.Expr] = {}
         usual = known.keyed(baseline.usual)
         destinations = Destinations(known)
         for rarity in self._rarities.values():
@@ -108,80 +108,88 @@ class Views:
         rows = self.known.with_profiles(with_channels(rows, self.ids))
         rows = self._rarities["lookups" if lookups else "connections"].add(rows)
         exposed = (rows["direction"] == "inbound").to_numpy(writable=True)
-        exposed[exposed] = self.known.exposed(rows.select("destination_key", "port_key").filter(exposed)) > 0
+        if exposed.any():
+            exposed[exposed] = self.known.exposed(Selection(rows, exposed)) > 0
         return rows if lookups else self._conditions.add(rows.with_columns(exposed=exposed))
 
-    def measure(self, rows: pl.DataFrame) -> Iterator[tuple[Behaviour, pl.DataFrame]]:
+    def measure(self, rows: pl.DataFrame) -> Iterator[tuple[Behaviour, Selection]]:
         """For each behaviour, the `described` rows that count, with their evidence."""
         reads = "lookups" if "qtype" in rows else "connections"
         running = [one for one in self.behaviours if one.reads == reads and all(name in rows for name in one.needs)]
-        selections, numbers = rows.select(self._selections[one.name] for one in running), rows.select(NARROWING)
+        selections = rows.select(self._selections[one.name] for one in running)
         for behaviour, selected in zip(running, selections, strict=True):
-            if not len(places := selected.arg_true()):
-                continue
-            if behaviour.narrow:
-                places = places.filter(behaviour.narrow(numbers[places]))
-            if len(chosen := rows[places]):
+            if len(chosen := Selection(rows, selected)) and behaviour.narrow:
+                chosen = chosen.filter(behaviour.narrow(chosen))
+            if len(chosen):
                 yield behaviour, chosen.with_columns(**behaviour.measure(chosen))
 
-    def score(self, behaviour: Behaviour, rows: pl.DataFrame) -> pl.DataFrame:
+    def score(self, behaviour: Behaviour, rows: Selection) -> Selection:
         """The `measured` rows that are findings, with their `usual` amount, `score`, `severity` and causes."""
-        score = (behaviour.score() / self.thresholds.get(behaviour.name, 1)).cast(pl.Float32)
+        key = (behaviour.name, self.thresholds.get(behaviour.name, 1), "target_minute" in rows)
+        if key not in self._scores:
+            self._scores[key] = self._score(behaviour, *key[1:])
+
+        def kept(rows: Selection, usual: np.ndarray) -> Selection:
+            rows = rows.with_columns(usual=usual)
+            scores = rows.evaluate(self._scores[key])
+            return rows.with_columns(score=scores).filter(scores >= KEPT)
+
         stranger = (pl.col("direction") == "inbound") & isinstance(behaviour, Probing)
-        if isinstance(behaviour, Probing) and "target_minute" in rows:  # a single probe belongs with all the others
-            singly = (pl.col("target_minute") < self.settings.single_probe) | (pl.col("proto") == "icmp")
-            probe = ((pl.col("failed") | pl.col("empty")) & ~pl.col("exposed")) | (behaviour.tactic == _GUESSING)
-            score = pl.when(stranger & probe & singly).then(score.clip(KEPT)).otherwise(score)
-        rows = rows.with_columns(usual=0.0)
-        if not (kept := rows.select(score >= KEPT).to_series()).any():  # a usual amount can only lower it
-            return pl.DataFrame()
-        rows = rows.filter(kept)
-        if behaviour.name in self._usual:
-            rows = rows.with_columns(usual=pl.Series(self.usual(behaviour.name, rows)) * ~stranger).filter(
-                score >= KEPT
-            )
-        if len(rows) and (like := self._like.get(behaviour.name)):
-            keys, likes = rows.select("profile_key", "role", "port_key"), behaviour.signature(rows, near=True)
-            amounts = (like(keys.with_columns(destination_key=self.ids.of_names(texts))) for texts in likes)
-            rows = rows.with_columns(usual=np.max([rows["usual"].to_numpy(), *amounts], axis=0)).filter(score >= KEPT)
+        if len(rows := kept(rows, np.zeros(len(rows)))) and behaviour.name in self._usual:  # which can only lower it
+            rows = kept(rows, self.usual(behaviour.name, rows) * ~rows.evaluate(stranger).to_numpy())
+        if len(rows) and (like := self._like.get(behaviour.name)) and (likes := behaviour.signature(rows, near=True)):
+            amounts = (like(rows.with_columns(destination_key=self.ids.of_names(texts))) for texts in likes)
+            rows = kept(rows, np.max([rows["usual"].to_numpy(), *amounts], axis=0))
+        if not len(rows):
+            return rows
         # The Internet never stops, so its scanning is one low incident a day, and its guessing another.
         today = (pl.col("clock") // DAY * 2 + (behaviour.tactic == _GUESSING)).cast(pl.UInt64)
         by_destination, by_device = (cause.cast(pl.UInt64) for cause in behaviour.causes())
         return rows.with_columns(
-            score=score,
-            behaviour=pl.lit(behaviour.name),
-            severity=pl.when(stranger).then(LOW).otherwise(behaviour.severity()).cast(pl.Int8),
-            destination_cause=by_destination,
-            device_cause=pl.when(stranger).then(today).otherwise(by_device),
+            *rows.select(
+                "score",
+                behaviour=pl.lit(behaviour.name),
+                severity=pl.when(stranger).then(LOW).otherwise(behaviour.severity()).cast(pl.Int8),
+                destination_cause=by_destination,
+                device_cause=pl.when(stranger).then(today).otherwise(by_device),
+            )
         )
 
+    def _score(self, behaviour: Behaviour, threshold: float, has_rates: bool) -> pl.Expr:
+        score = (behaviour.score() / threshold).cast(pl.Float32)
+        if isinstance(behaviour, Probing) and has_rates:  # a single probe belongs with all the others
+            singly = (pl.col("target_minute") < self.settings.single_probe) | (pl.col("proto") == "icmp")
+            probe = ((pl.col("failed") | pl.col("empty")) & ~pl.col("exposed")) | (behaviour.tactic == _GUESSING)
+            return pl.when((pl.col("direction") == "inbound") & probe & singly).then(score.clip(KEPT)).otherwise(score)
+        return score
+
     def findings(
-        self, *described: pl.DataFrame, keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+        self, *described: pl.DataFrame, keep: Callable[[pl.DataFrame], pl.DataFrame] | None = None
     ) -> pl.DataFrame:
         """At most one finding for each `turn`, in their order. Only those that a behaviour may `keep` take part."""
         measured = [each for rows in described if len(rows) for each in self.measure(rows)]
         if self.observer:
             self.observer(described, measured)
-        found = [keep(self.score(*each)) for each in measured]
-        return self.add_up([part for part in found if len(part)])
+        found = [part for each in measured if len(part := self.score(*each))]
+        return self.add_up([Selection(keep(part.collect())) for part in found] if keep else found)
 
-    def add_up(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    def add_up(self, parts: list[Selection]) -> pl.DataFrame:
         """A device's findings of other tactics raise each one's score and severity."""
-        if not parts:
+        if not (parts := [part for part in parts if len(part)]):
             return pl.DataFrame()
         ranks = {one.name: place for place, one in enumerate(self.behaviours)}
-        whole, settings = pl.concat(parts, how="diagonal_relaxed"), self.settings
-        rank = np.repeat([ranks[part["behaviour"][0]] for part in parts], list(map(len, parts)))
-        order = np.argsort(whole["turn"].to_numpy() * len(ranks) + rank, kind="stable")
-        found, rank = (
-            whole.select("turn", "score", "severity", "ts", "clock", "rarity", "device_key")[order],
-            rank[order],
+        rank, settings = (
+            np.repeat([ranks[part["behaviour"][0]] for part in parts], list(map(len, parts))),
+            self.settings,
         )
+        found = pl.concat(part.select(*_ADDED_UP) for part in parts)
+        order = np.argsort(found["turn"].to_numpy() * len(ranks) + rank, kind="stable")
+        found, rank = found[order], rank[order]
         scores, severities = found["score"].to_numpy(writable=True), found["severity"].to_numpy(writable=True)
         counts = (scores >= settings.near_miss) & (severities != LOW)
         counts &= np.array([one.usual_by != "destination" for one in self.behaviours])[rank]
         if len(places := np.flatnonzero(counts)):
-            rows, own = found[places].with_columns(partial=False), scores[places]
+            rows, own = found.filter(counts).with_columns(partial=False), scores[places]
             tactic = np.array([_TACTICS.index(one.tactic) for one in self.behaviours])[rank[places]]
             given = {name: own * (tactic == place) for place, name in enumerate(_TACTICS)}
             best = self.tactics.add(rows, rows["device_key"], **given)
@@ -194,9 +202,9 @@ class Views:
         strength = np.minimum(scores, 1)
         strongest = np.repeat(np.maximum.reduceat(strength, starts), np.diff(starts, append=len(found)))
         chosen = np.minimum.reduceat(np.where(strength == strongest, np.arange(len(found)), len(found)), starts)
-        return whole[order[chosen]].with_columns(score=scores[chosen], severity=severities[chosen])
+        return _gathered(parts, order[chosen]).with_columns(score=scores[chosen], severity=severities[chosen])
 
-    def usual(self, behaviour: str, rows: pl.DataFrame) -> np.ndarray:
+    def usual(self, behaviour: str, rows: Rows) -> np.ndarray:
         """The baseline's amount of a behaviour, for each described row."""
         return self._usual[behaviour](rows) if behaviour in self._usual else np.zeros(len(rows))
 
@@ -222,3 +230,12 @@ class Views:
                     yield f"{prefix}.{name}", part
                 elif isinstance(part, Distinct):
                     owners.append((f"{prefix}.{name}", part))
+
+
+def _gathered(parts: list[Selection], places: np.ndarray) -> pl.DataFrame:
+    """The rows at these places of the parts laid end to end. Each part's places rise."""
+    ends = np.cumsum(list(map(len, parts)))
+    owners = np.searchsorted(ends, places, side="right")
+    own = (places[owners == at] - (ends[at] - len(part)) for at, part in enumerate(parts))
+    frames = [part.collect(chosen) for part, chosen in zip(parts, own, strict=True) if len(chosen)]
+    return in_order(frames, "turn")

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import PROTOCOL_NUMBERS, conform
-from vedette.features.summaries import Index, combine
+from vedette.features.summaries import combine
 from vedette.incidents import findings
 from vedette.kernels.addresses import host_ids, parse_addresses
+from vedette.kernels.distinct import as_bytes, distinct
 from vedette.kernels.jit import kernel
 from vedette.kernels.table import mix
 from vedette.names.domains import describe_domains
@@ -33,10 +34,8 @@ class Ids:
         return combine(combine(hosts, self.seed), self.seed >> 1)
 
     def of_names(self, names: pl.Series) -> np.ndarray:
-        names = names.fill_null("")
-        text = np.frombuffer(names.str.join("").cast(pl.Binary).item(), np.uint8)
         ids = np.empty(len(names), np.uint64)
-        _hash(text, names.str.len_bytes().to_numpy(writable=True), np.uint64(self.seed), ids)
+        _hash(*as_bytes(names), np.uint64(self.seed), ids)
         return ids
 
     def of(self, texts: pl.Series) -> np.ndarray:
@@ -48,9 +47,9 @@ class Ids:
         """The id of each name, or where there is none, the one in `hosts`."""
         if names.null_count() == len(names):
             return hosts
-        ids = hosts.copy()
-        ids[names.is_not_null().to_numpy()] = self.of_names(names.drop_nulls())
-        return ids
+        different, places = distinct(names)
+        ids = self.of_names(different)[places]
+        return np.where(names.is_null().to_numpy(), hosts, ids) if names.has_nulls() else ids
 
 
 def service_port() -> pl.Expr:
@@ -99,12 +98,10 @@ def _domain_facts(names: pl.Series, ids: Ids) -> list[pl.Series | pl.Expr]:
     """Also `name_key`, and the domain's `destination_key`. Each different name is looked up once."""
     if names.null_count() == len(names):  # the lists need not even be opened
         return [pl.lit(value, _DOMAIN_TYPES.get(name)).alias(name) for name, value in _DOMAIN_FACTS.items()]
-    keys = ids.of_names(names)
-    firsts = Index(keys).find(keys)
-    is_first = firsts == np.arange(len(keys))
-    facts = describe_domains(names.filter(is_first)).with_columns(name_key=keys[is_first])
+    names, places = distinct(names)
+    facts = describe_domains(names).with_columns(name_key=ids.of_names(names))
     facts = facts.with_columns(destination_key=ids.of_names(facts["domain"])).select(list(_DOMAIN_FACTS))
-    return list(facts[(np.cumsum(is_first) - 1)[firsts]])
+    return list(facts[places])
 
 
 @kernel(_nrt=False)

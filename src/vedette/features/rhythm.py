@@ -10,11 +10,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 
 from vedette.connections import SECOND, start_times
-from vedette.features.summaries import CAPACITY, Column, Shed, Totals
+from vedette.features.selection import Column, Rows
+from vedette.features.summaries import AHEAD, CAPACITY, Shed, Totals
 from vedette.kernels.jit import helper, kernel
+from vedette.kernels.prefetch import CACHE_LINE, prefetch
 
 SCALES = (1.0, 45.0, 900.0)  # seconds of silence that end a call
 SURE = 6.0  # log-likelihood ratio; calls at random times reach it once in 400 runs
@@ -44,9 +45,13 @@ class Rhythms(Totals):
         extra = [f"{field}_{scale:.0f}s" for scale in SCALES for field in _FIELDS]
         super().__init__(shed, sums, maxima, extra=extra, capacity=capacity)
 
-    def add(self, rows: pl.DataFrame, keys: Column, **values: Column | float) -> dict[str, np.ndarray]:
+    def add(self, rows: Rows, keys: Column, **values: Column | float) -> dict[str, np.ndarray]:
         """`rows` must hold no interim rows."""
-        times = np.where(rows["doubted"], rows["clock"], start_times(rows)) if "doubted" in rows else start_times(rows)
+        times = (
+            np.where(rows["doubted"].to_numpy(), rows["clock"], start_times(rows))
+            if "doubted" in rows
+            else start_times(rows)
+        )
         self._times, self._out = times / SECOND, np.zeros((len(RHYTHM), len(rows)))
         return super().add(rows, keys, **values) | dict(zip(RHYTHM, self._out, strict=True))
 
@@ -57,7 +62,9 @@ class Rhythms(Totals):
 @kernel(_nrt=False)
 def _follow(first: int, slots: np.ndarray, times: np.ndarray, state: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, first + len(slots)):
-        best = 0.0
+        best, soon = 0.0, slots[min(row - first + AHEAD, len(slots) - 1)]
+        for back in range(1, _WIDTH * len(SCALES) + CACHE_LINE // 8, CACHE_LINE // 8):
+            prefetch(state, (soon + 1) * state.shape[1] - back)
         for scale in range(len(SCALES)):
             run = state[slots[row - first], state.shape[1] - _WIDTH * (len(SCALES) - scale) :]
             _step(run, times[row], SCALES[scale])

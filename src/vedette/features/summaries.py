@@ -10,15 +10,17 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import DAY, SECOND, start_times
+from vedette.features.selection import Column, Rows
 from vedette.kernels.jit import helper, kernel
+from vedette.kernels.prefetch import prefetch
 
 CAPACITY = 1 << 20  # keys in one summary; past it, half are shed
 _FIRST_SIZE = 1 << 10
 _SPARSE = 16  # times the keys that a summary holds, at which it gives memory back
 USED, EPOCH = range(2)
+AHEAD = 8  # rows by which memory is prefetched
 _ESTABLISHED = 4  # rows, after which a key is kept in preference to those seen once or twice
 
-Column = np.ndarray | pl.Series
 Shed = Callable[[int], None]
 
 
@@ -53,7 +55,7 @@ class Totals:
     def __len__(self) -> int:
         return int(self._counters[USED])
 
-    def add(self, rows: pl.DataFrame, keys: Column, **values: Column | float) -> dict[str, np.ndarray]:
+    def add(self, rows: Rows, keys: Column, **values: Column | float) -> dict[str, np.ndarray]:
         """Each row's totals. `values` has an array for each of the sums and maxima."""
         return self._add(rows, keys, [values[name] for name in self._given])[0]
 
@@ -66,7 +68,7 @@ class Totals:
         self._rebuild(state["key"].to_numpy(), state.select(self._columns).to_numpy())
 
     def _add(
-        self, rows: pl.DataFrame, keys: Column, values: list[Column | float], this_period: np.ndarray | None = None
+        self, rows: Rows, keys: Column, values: list[Column | float], this_period: np.ndarray | None = None
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Also gives how much the last column rose, in all and in this period. `this_period` overrides the latter."""
         # The kernel turns each row's values into its totals, in place.
@@ -74,9 +76,9 @@ class Totals:
         totals[0], totals[2] = 1, rows["rarity"].to_numpy()
         np.divide(start_times(rows), -SECOND, out=totals[1])
         for place, column in enumerate(values, 3):
-            totals[place] = column
+            totals[place] = column.to_numpy() if isinstance(column, pl.Series) else column
         totals[-1] = totals[-3] if this_period is None else this_period
-        keys, slots = np.require(keys, np.uint64, ["C", "W"]), np.empty(len(rows), np.int32)
+        keys, slots = _as_keys(keys), np.empty(len(rows), np.int32)
         given = (keys, rows["clock"].to_numpy() // self._period, rows["partial"].to_numpy(writable=True), totals, slots)
         first = 0
         while first < len(rows):
@@ -121,7 +123,7 @@ class Distinct:
         self.totals = Totals(shed, ["distinct"], period=period, capacity=capacity)
 
     def add(
-        self, rows: pl.DataFrame, keys: Column, members: Column, weights: np.ndarray | None = None
+        self, rows: Rows, keys: Column, members: Column, weights: np.ndarray | None = None
     ) -> dict[str, np.ndarray]:
         """Each row's `distinct`, `count` and `since`, and as `member_count` the rows of its own member."""
         weights = np.ones(len(rows)) if weights is None else weights
@@ -139,7 +141,7 @@ class Index:
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The place of each key, or -1."""
         places = np.empty(len(keys), np.int32)
-        _find(np.require(keys, np.uint64, ["C", "W"]), self._index, self._keys, places)
+        _find(_as_keys(keys), self._index, self._keys, places)
         return places
 
     def values(self, keys: np.ndarray, values: np.ndarray, default: float = 0) -> np.ndarray:
@@ -151,24 +153,42 @@ def combine(first: Column, *others: Column | int) -> np.ndarray:
     """One key per row from several ids, of which at least one must have been hashed with the stream's secret seed."""
     key = np.zeros(len(first), np.uint64)
     for each in (first, *others):
-        key ^= np.asarray(each).astype(np.uint64, copy=False)
-        key *= np.uint64(0x9E3779B97F4A7C15)
-        key ^= key >> np.uint64(32)
+        _mix_in(key, _as_keys(np.full(len(key), each) if isinstance(each, int) else each))
     return key
 
 
+def _as_keys(ids: Column) -> np.ndarray:
+    """The one type that kernels are compiled for. Such data is not copied."""
+    keys = np.ascontiguousarray(ids.to_numpy() if isinstance(ids, pl.Series) else ids, np.uint64).view()
+    keys.flags.writeable = False
+    return keys
+
+
+@kernel(_nrt=False)
+def _mix_in(keys: np.ndarray, ids: np.ndarray) -> None:
+    for row in range(len(keys)):
+        key = (keys[row] ^ ids[row]) * np.uint64(0x9E3779B97F4A7C15)
+        keys[row] = key ^ key >> np.uint64(32)
+
+
 @helper
-def _probe(key: np.uint64, index: np.ndarray, keys: np.ndarray) -> int:
+def _start(key: np.uint64, index: np.ndarray) -> np.uint64:
+    return key >> np.uint64(1) & np.uint64(len(index) - 1)
+
+
+@helper
+def _probe(key: np.uint64, index: np.ndarray, keys: np.ndarray) -> np.uint64:
     """The key's place in an open-addressed index, which holds slots plus one, or the free place where it would go."""
-    at = np.int64(key >> np.uint64(1)) & (len(index) - 1)
-    while index[at] and keys[index[at] - 1] != key:
-        at = (at + 1) & (len(index) - 1)
-    return at  # type: ignore[return-value]
+    at = _start(key, index)
+    while index[at] and keys[np.uint64(index[at] - 1)] != key:
+        at = at + np.uint64(1) & np.uint64(len(index) - 1)
+    return at
 
 
 @helper
 def _enter_all(keys: np.ndarray, index: np.ndarray) -> None:
     for slot in range(len(keys)):
+        prefetch(index, _start(keys[min(slot + 2 * AHEAD, len(keys) - 1)], index))
         at = _probe(keys[slot], index, keys)
         index[at] = index[at] or slot + 1
 
@@ -212,6 +232,12 @@ def _accumulate(
     """Returns the row at which it stopped: the table is full, or with `keep_slots` a new period would move them."""
     width = len(is_max)
     for row in range(first, len(wanted)):
+        if row + 2 * AHEAD < len(wanted):
+            prefetch(index, _start(wanted[row + 2 * AHEAD], index))
+            soon = max(index[_start(wanted[row + AHEAD], index)] - 1, 0)
+            prefetch(keys, soon)
+            prefetch(state, soon * len(empty))
+            prefetch(state, soon * len(empty) + 2 * width - 1)
         passed = epochs[row] - counters[EPOCH]
         if passed and passed != -1:  # or else it is a late row at the turn of a period
             # After a gap, only keys stay that began after it, while the clock still doubted it.
@@ -231,14 +257,15 @@ def _accumulate(
                 state[counters[USED], column] = empty[column]
             counters[USED] += 1
             index[at] = counters[USED]
-        slot = slots[row] = index[at] - 1
+        slots[row], place = index[at] - 1, np.uint64(row)
+        wholes, recents = state[np.uint64(slots[row])], state[np.uint64(slots[row]), width:]
         for column in range(width):
-            whole, recent, value = state[slot, column], state[slot, width + column], totals[column, row]
-            recent_value = totals[width + 1, row] if column == width - 1 else value
+            whole, recent, value = wholes[column], recents[column], totals[column, place]
+            recent_value = totals[width + 1, place] if column == width - 1 else value
             new_whole = max(whole, value) if is_max[column] else whole + value
             new_recent = max(recent, recent_value) if is_max[column] else recent + recent_value
-            totals[column, row] = new_whole
-            if not interim[row]:
-                state[slot, column], state[slot, width + column] = new_whole, new_recent
-        totals[width, row], totals[width + 1, row] = new_whole - max(whole, 0), new_recent - max(recent, 0)
+            totals[column, place] = new_whole
+            if not interim[place]:
+                wholes[column], recents[column] = new_whole, new_recent
+        totals[width, place], totals[width + 1, place] = new_whole - max(whole, 0), new_recent - max(recent, 0)
     return len(wanted)

@@ -6,6 +6,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 import numpy as np
 import polars as pl
 
+from vedette.kernels.distinct import as_bytes
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
 
@@ -18,10 +19,8 @@ MULTICAST = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", 
 
 def parse_addresses(addresses: pl.Series) -> np.ndarray:
     """uint64, shape (n, 2). Text that is no address gives zeros."""
-    addresses = addresses.fill_null("")
-    text = np.frombuffer(addresses.str.join("").cast(pl.Binary).item(), np.uint8)
     parsed = np.zeros((len(addresses), 2), np.uint64)
-    _parse(text, addresses.str.len_bytes().to_numpy(writable=True), parsed)
+    _parse(*as_bytes(addresses), parsed)
     return parsed
 
 
@@ -32,7 +31,7 @@ def within(parsed: np.ndarray, networks: Iterable[Network]) -> np.ndarray:
         for network in networks
         for end in (network.network_address, network.broadcast_address)
     ]
-    return _within(parsed, np.array(spans, np.uint64).reshape(-1, 4))
+    return _within(parsed, np.array(spans, np.uint64).reshape(-1, 4)).view(np.bool_)
 
 
 def ends_in_255(parsed: np.ndarray) -> np.ndarray:
@@ -124,10 +123,16 @@ def _colons(text: np.ndarray, start: int, end: int) -> tuple[np.uint64, np.uint6
 
 @kernel
 def _within(parsed: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    inside = np.zeros(len(parsed), np.bool_)
+    inside, highs, lows = (
+        np.zeros(len(parsed), np.uint8),
+        np.empty(len(parsed), np.uint64),
+        np.empty(len(parsed), np.uint64),
+    )
+    for row in range(len(parsed)):  # so that the loop below takes many rows at once
+        highs[row], lows[row] = parsed[row, 0], parsed[row, 1]
     for span in range(len(spans)):
         first_high, first_low, last_high, last_low = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
         for row in range(len(parsed)):
-            high, low = parsed[row, 0], parsed[row, 1]
+            high, low = highs[row], lows[row]
             inside[row] |= (first_high <= high) & (high <= last_high) & (first_low <= low) & (low <= last_low)
     return inside

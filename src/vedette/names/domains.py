@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from vedette.kernels.distinct import as_bytes
 from vedette.kernels.jit import helper, kernel
 from vedette.names.lists import Index, cached_index, warning_list
 
@@ -70,9 +71,8 @@ def _describe(names: pl.Series, index: Index) -> pl.DataFrame:
 
 def _as_bytes(names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     """The names end to end, and where each one ends."""
-    names = names.fill_null("")
-    text = np.frombuffer(names.str.join("").cast(pl.Binary).item(), np.uint8)
-    return text, np.cumsum(names.str.len_bytes().to_numpy(), dtype=np.int64)
+    text, lengths = as_bytes(names)
+    return text, np.cumsum(lengths, dtype=np.int64)
 
 
 @cache

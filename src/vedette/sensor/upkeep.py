@@ -23,6 +23,7 @@ from vedette.detectors.behaviour import Behaviour
 from vedette.detectors.device_views import DeviceViews
 from vedette.detectors.reported import Reported
 from vedette.errors import VedetteError
+from vedette.features.selection import Selection
 from vedette.files import write_atomically
 from vedette.model.data import TrafficModel
 from vedette.sensor import learning_job
@@ -159,11 +160,11 @@ class Upkeep:
             self._job.terminate()
             self._job.communicate()
 
-    def _observe(self, rows: Sequence[pl.DataFrame], measured: list[tuple[Behaviour, pl.DataFrame]]) -> None:
+    def _observe(self, rows: Sequence[pl.DataFrame], measured: list[tuple[Behaviour, Selection]]) -> None:
         # Lookups that are read far ahead of the connections would be learned before they have waited.
         in_time = pl.col("ts").to_physical() < ((self._clock.today or 0) + 2) * DAY
         rows = [part.filter(in_time) for part in rows if len(part)]
-        self._digester.observe(rows, [(behaviour, part.filter(in_time)) for behaviour, part in measured])
+        self._digester.observe(rows, [(one, part.filter(part.evaluate(in_time))) for one, part in measured])
         if self.model.learning.progress is None:  # with no baseline, every program's own vendor is new and rare
             self._reported.add_suspects(measured, self._journal.pipeline.rules, self.account)
 

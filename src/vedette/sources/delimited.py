@@ -1,9 +1,9 @@
-"""Lines of cells between separators. Polars parses a clean block typed; any other is taken apart line by line."""
+"""Lines of cells between separators. A clean block is parsed typed; any other is taken apart line by line."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from vedette.sources.formats.base import LINE, SKIPPED, Tally
 from vedette.sources.streams import count_byte
 from vedette.sources.values import snake
 
+PLAIN_BYTES = 1 << 20  # from which a block is worth loading Numba for
 _SURPLUS = "#surplus"
 _MAX_WORD_BYTES = 200  # searched for the last word of a line
 
@@ -59,11 +60,26 @@ class Delimited:
     unset: str | None = None
     footer: str | None = None
 
-    def typed(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame | None:
-        """The columns of `types`, one row a line, or None if any line is out of the ordinary."""
+    def typed(self, block: bytes, types: Mapping[str, Any], enums: Collection[str] = ()) -> pl.DataFrame | None:
+        """The columns of `types`, one row a line, or None if any line is out of the ordinary.
+
+        The text columns in `enums` may come as an Enum.
+        """
+        if self._has_comment(block):
+            return None
+        rows, quote = None, self.quote if self.quote and self.quote.encode() in block else None
+        if len(block) >= PLAIN_BYTES and not quote and self.width == len(self.names):
+            from vedette.sources import plain_rows  # which loads Numba
+
+            rows = plain_rows.read(block, self.names, types, enums, self.separator, self.unset or "")
+        if rows is None and (rows := self._by_polars(block, types, quote)) is None:
+            return None
+        empty = pl.all_horizontal(pl.all().is_null()).any()
+        return None if all(rows[name].has_nulls() for name in types) and rows.select(empty).item() else rows
+
+    def _by_polars(self, block: bytes, types: Mapping[str, Any], quote: str | None) -> pl.DataFrame | None:
         lines = count_byte(block, "\n")
-        quote = self.quote if self.quote and self.quote.encode() in block else None
-        if self._separators(block, quote) != lines * (self.width - 1) or self._has_comment(block):
+        if self._separators(block, quote) != lines * (self.width - 1):
             return None
         # Polars fills a short row with nulls and overlooks a long one. With the right number of separators in all,
         # there is no short row without a long one, and that shows in one column more.
@@ -86,9 +102,7 @@ class Delimited:
             return None
         if len(rows) != lines or any(rows[name].null_count() < lines for name in names[len(self.names) :]):
             return None
-        empty = pl.all_horizontal(pl.all().is_null()).any()
-        has_empty_row = all(rows[name].has_nulls() for name in types) and rows.select(empty).item()
-        return None if has_empty_row else rows.drop(names[len(self.names) :])
+        return rows.drop(names[len(self.names) :])
 
     def cells(self, block: str, first_line: int, wanted: list[str], tally: Tally) -> pl.DataFrame:
         """The `wanted` columns as text, and `LINE`. Lines that are not rows are left out, and counted if bad."""

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -98,7 +99,11 @@ class Parser:
     def read(self, block: bytes, first_line: int, tally: Tally) -> pl.DataFrame:
         """The batch in a `body`, or in the bodies of several files that are laid out alike."""
         assert not isinstance(self.layout, Messages)
-        if block and (raw := self.layout.typed(block, self.types)) is not None:
+        typed = self.layout.typed
+        if isinstance(self.layout, Delimited) and self.format.TAKES_ENUMS:
+            enums = [theirs for theirs, entry in self.format.fields.values() if entry.kind != Kind.TEXT]
+            typed = partial(self.layout.typed, enums=enums)
+        if block and (raw := typed(block, self.types)) is not None:
             lines = pl.int_range(first_line, first_line + len(raw), eager=True).alias(LINE)
             return self.format.read(raw.rechunk().hstack([lines]), tally)
         middle = block.find(b"\n", len(block) // 2) + 1

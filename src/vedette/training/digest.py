@@ -11,6 +11,7 @@ from vedette.detectors.baseline import Baseline
 from vedette.detectors.baseline_builder import COUNTED, MAX_ROWS, Merged, amounts_of
 from vedette.detectors.behaviour import Behaviour
 from vedette.detectors.reported import Reported, described
+from vedette.features.selection import Selection
 from vedette.features.traffic import FEATURES
 from vedette.model.data import Frames
 from vedette.training.options import Options
@@ -72,7 +73,7 @@ class Digester:
             for merged, rows in ((self._counts, earlier.counts), (self._amounts, earlier.amounts)):
                 merged.parts += [rows] * bool(len(rows))
 
-    def observe(self, batches: Sequence[pl.DataFrame], measured: list[tuple[Behaviour, pl.DataFrame]]) -> None:
+    def observe(self, batches: Sequence[pl.DataFrame], measured: list[tuple[Behaviour, Selection]]) -> None:
         """As `Views.observer`."""
         for rows in batches:
             if len(rows):

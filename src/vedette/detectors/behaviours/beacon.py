@@ -17,6 +17,7 @@ from vedette.detectors.behaviour import (
     signatures,
 )
 from vedette.features.rhythm import Rhythms
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals, combine
 from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import span
@@ -58,16 +59,17 @@ class Beacon(Behaviour):
     def select(self) -> pl.Expr:
         return pl.col("outbound") & ~pl.col("partial") & ~pl.col("resumed") & ~housekeeping()
 
-    def _followed(self, rows: pl.DataFrame) -> np.ndarray:
+    def _followed(self, rows: Selection) -> np.ndarray:
         """Most rows go to familiar places. Those are followed only once a channel has shown itself to be busy."""
         followed = rows["rarity"].to_numpy() > FAMILIAR
         followed |= ((rows["baseline_users"] == 0) & rows["rank_tier"].is_null()).to_numpy()
         if not followed.all():
-            familiar = rows.select("ts", "clock", "partial", "rarity", key=channel_keys(rows)).filter(~followed)
-            followed[~followed] = self.familiar.add(familiar, familiar["key"])["count"] > self.settings.familiar_rows
+            familiar = rows.filter(~followed)
+            counts = self.familiar.add(familiar, channel_keys(familiar))["count"]
+            followed[np.flatnonzero(~followed)] = counts > self.settings.familiar_rows
         return followed
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         sent, received = (rows[name].to_numpy() if name in rows else 0 for name in ("src_bytes", "dst_bytes"))
         name = rows["name_key"].to_numpy().astype(np.uint32).astype(float)
         found = self.channels.add(
@@ -77,10 +79,9 @@ class Beacon(Behaviour):
         found["sent"], found["received"] = found["sent"] / found["count"], found["received"] / found["count"]
         found["rotating"] = np.zeros(len(rows), np.bool_)
         # A device's rare destinations on one port are followed together too, once it comes back to them.
-        if len(
-            again := np.flatnonzero((rows["rarity"].to_numpy() > FAMILIAR) & (found["count"] > 2) & ~found["browsed"])
-        ):
-            rare = rows[again]
+        returned = (rows["rarity"].to_numpy() > FAMILIAR) & (found["count"] > 2) & ~found["browsed"]
+        if len(again := np.flatnonzero(returned)):
+            rare = rows.filter(returned)
             keys = combine(rare["device_key"], rare["port_key"], rare["named"])
             pooled = self.rotations.add(rare, keys, busiest=found["count"][again])
             busiest, own = pooled.pop("busiest"), found["count"][again]
@@ -114,7 +115,7 @@ class Beacon(Behaviour):
         )
         return pl.when(spreading & pl.col("rank_tier").is_null()).then(score.clip(KEPT)).otherwise(score)
 
-    def signature(self, rows: pl.DataFrame, *, near: bool) -> list[pl.Series]:
+    def signature(self, rows: Selection, *, near: bool) -> list[pl.Series]:
         """Without names, a service that has moved is known by its period and by the size of its calls."""
         period = pl.col("regular_seconds") / (pl.col("calls") - 1).clip(1)
         sizes = ((pl.col(name) + 100).log(self.settings.same_size) for name in ("sent", "received"))

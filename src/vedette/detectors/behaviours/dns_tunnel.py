@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from vedette.detectors.behaviour import FAMILIAR, Behaviour, Evidence, Row, doublings, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, Totals, combine
 from vedette.text import counted
 
@@ -39,7 +40,7 @@ class DnsTunnel(Behaviour):
     def select(self) -> pl.Expr:
         return pl.col("named") & ~pl.col("dst_name").str.contains(LOCAL_SUFFIXES)
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         keys = combine(rows["device_key"], rows["destination_key"])
         names = self.names.add(rows, keys, rows["name_key"])
         length = (rows["dst_name"].str.len_bytes() - rows["destination"].str.len_bytes()).to_numpy().astype(float)

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, Totals, combine
 from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import counted, size
@@ -38,7 +39,7 @@ class DnsVolume(Probing):
         asks = (pl.col("port") == 53) & (pl.col("proto") == "udp") & (pl.col("src_packets") > 0)
         return asks & pl.col("direction").is_in(["outbound", "internal"])
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         sent, queries = rows["src_bytes"].to_numpy(), rows["src_packets"].to_numpy()
         odd = (sent >= self.settings.large_bytes * queries) | (queries >= self.settings.per_flow)
         found = self.queries.add(rows, rows["device_key"], queries=queries, bytes=sent * odd, amount=queries * odd)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, channel_keys, doublings, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals
 from vedette.text import counted, size
 
@@ -31,7 +32,7 @@ class Exfiltration(Behaviour):
         upload = pl.col("src_bytes") > self.settings.upload_ratio * pl.col("dst_bytes")
         return upload & pl.col("outbound") & ~pl.col("failed")
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         return self.uploads.add(rows, channel_keys(rows), amount=rows["src_bytes"].to_numpy())
 
     def score(self) -> pl.Expr:

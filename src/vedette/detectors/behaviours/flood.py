@@ -6,6 +6,7 @@ import polars as pl
 
 from vedette.connections import MINUTE
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, beyond_usual, elapsed, retrying
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals, combine
 from vedette.incidents.incident import MEDIUM
 from vedette.text import counted
@@ -35,7 +36,7 @@ class Flood(Behaviour):
         error |= (pl.col("port") == 53) & (pl.col("baseline_users") > 0)  # a resolver whose upstream is down
         return in_vain & ~error & (pl.col("direction") != "broadcast")
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         found = self.arrivals.add(rows, combine(rows["target_key"], rows["port_key"]))
         return found | {"amount": found["count"]}
 

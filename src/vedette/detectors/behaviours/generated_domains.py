@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed
 from vedette.text import counted
 
@@ -29,7 +30,7 @@ class GeneratedDomains(Probing):
         new = (pl.col("baseline_users") == 0) & pl.col("rank_tier").is_null() & pl.col("public_suffix_known")
         return new & (pl.col("rcode") == "NXDOMAIN")
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         found = self.domains.add(rows, rows["device_key"], rows["destination_key"])
         return {"amount": found["distinct"], "since": found["since"], "count": found["count"]}
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from vedette.detectors.baseline import Known, Precedent, Table
 from vedette.detectors.behaviour import KEPT, Evidence, Probing, Row
+from vedette.features.selection import Rows, Selection
 from vedette.features.summaries import Distinct, Shed, combine
 from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import counted, size
@@ -64,8 +65,8 @@ class LateralMovement(Probing):
         opened = (pl.col("direction") == "internal") & (pl.col("proto") == "tcp") & ~pl.col("failed")
         return opened & pl.col("port").is_in(list(SERVICES)) & ~pl.col("empty")
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
-        settings, rows = self.settings, rows.with_columns(_family())
+    def measure(self, rows: Selection) -> Evidence:
+        settings, rows = self.settings, rows.with_columns(family=rows.evaluate(_family()))
         port, new = rows["port"].to_numpy(), (self._routine(rows) == 0) & ~self._everyday(rows)
         weight = np.where(
             port == 139, settings.netbios, np.where(np.isin(port, _FILE_PORTS), settings.files, settings.shell)
@@ -124,7 +125,7 @@ class LateralMovement(Probing):
             why = "not in the baseline of this device or its role"
         return f"{SERVICES[row['port']]} to {row['dst_ip']}{others}{sent}; {why}"
 
-    def _shared_shell(self, rows: pl.DataFrame) -> np.ndarray:
+    def _shared_shell(self, rows: Rows) -> np.ndarray:
         """One that many use on this machine, or that some do where it is a common tool, as SSH is for developers."""
         known, clients = self.known, self.known.clients(rows)
         common = self._users(rows) >= max(self.settings.common_tool * known.device_count, known.shared)
@@ -132,7 +133,7 @@ class LateralMovement(Probing):
             common, clients > 0, clients >= max(known.shared, self.settings.common_tool * known.device_count)
         )
 
-    def _everyday(self, rows: pl.DataFrame) -> np.ndarray:
+    def _everyday(self, rows: Rows) -> np.ndarray:
         """File sharing with a shared server or a domain controller."""
         server = (self.known.clients(rows) >= self.known.shared) | (self._directories(rows) > 0)
         return server & rows["port"].is_in(_FILE_PORTS).to_numpy()

@@ -7,6 +7,7 @@ import polars as pl
 
 from vedette.connections import SECOND, end_times
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, channel_keys, housekeeping
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals
 from vedette.text import counted, span
 
@@ -34,7 +35,7 @@ class LongConnection(Behaviour):
             (long | pl.col("resumed")) & pl.col("outbound") & (pl.col("resumed") | ~pl.col("failed")) & ~housekeeping()
         )
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         seconds, ends = rows["duration"].to_numpy(), np.where(rows["doubted"], rows["clock"], end_times(rows)) / SECOND
         found = self.sessions.add(rows, channel_keys(rows), seconds=seconds, end=ends)
         covered = np.minimum(found.pop("seconds"), found.pop("end") - found["since"])  # parallel sessions count once

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals, combine
 from vedette.text import counted
 
@@ -35,9 +36,9 @@ class PasswordGuessing(Probing):
         familiar = pl.col("outbound") & (pl.col("rank_tier").is_not_null() | (pl.col("baseline_users") > 0))
         return login & ~pl.col("failed") & ~pl.col("partial") & ~familiar
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         small = pl.col("src_bytes") + pl.col("dst_bytes") <= self.settings.max_bytes
-        short = rows.select(small & (pl.col("duration") <= self.settings.max_seconds)).to_series().to_numpy()
+        short = rows.evaluate(small & (pl.col("duration") <= self.settings.max_seconds))
         return self.logins.add(rows, combine(rows["device_key"], rows["target_key"], rows["port_key"]), amount=short)
 
     def score(self) -> pl.Expr:

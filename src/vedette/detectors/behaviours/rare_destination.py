@@ -7,6 +7,7 @@ import polars as pl
 
 from vedette.connections import HOUR, MINUTE
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, beyond_usual, channel_keys, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, Totals, combine
 from vedette.text import counted, size
 
@@ -54,7 +55,7 @@ class RareDestination(Behaviour):
             & (pl.col("rarity") >= self.settings.download_rarity)
         )
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         settings, device, rarity = self.settings, rows["device_key"], rows["rarity"].to_numpy()
         sent, received, longest = (
             rows[name].to_numpy() if name in rows else np.zeros(len(rows))

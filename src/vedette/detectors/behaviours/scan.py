@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, combine
 from vedette.text import counted
 
@@ -33,7 +34,7 @@ class Scan(Probing):
         tried = pl.col("failed") & pl.col("proto").is_in(["tcp", "udp"]) & ~pl.col("partial")
         return tried & ~reply & ~traceroute
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         pairs = combine(rows["device_key"], rows["target_key"], rows["port_key"] // 65536)
         found = self.ports.add(rows, pairs, rows["port_key"])
         return {"amount": found["distinct"], "since": found["since"], "count": found["count"]}

@@ -6,6 +6,7 @@ import polars as pl
 
 from vedette.detectors.behaviour import FAMILIAR, Evidence, Probing, Row, beyond_usual, elapsed, housekeeping
 from vedette.detectors.behaviours.lateral_movement import SERVICES
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, combine
 from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import counted
@@ -36,7 +37,7 @@ class Sweep(Probing):
         session = pl.col("port").is_in(list(SERVICES)) & ~pl.col("failed") & ~pl.col("empty")  # lateral movement's
         return counts & ~session & ~reply & ~housekeeping()
 
-    def measure(self, rows: pl.DataFrame) -> Evidence:
+    def measure(self, rows: Selection) -> Evidence:
         keys = combine(rows["device_key"], rows["port_key"], rows["outbound"])
         found = self.hosts.add(rows, keys, rows["target_key"])
         server = self.known.servers(rows, destination_key="source_key") > 0

@@ -96,6 +96,7 @@ class Format:
     DERIVES: ClassVar[tuple[str, ...]] = ("service", "label")  # columns that `convert` adds to the fields
     TAKES_COLUMNS: ClassVar[bool] = False  # whether --columns renames its fields
     BY_COLUMNS: ClassVar[bool] = False  # whether `settle` and `fits` go by the columns alone, and not by their values
+    TAKES_ENUMS: ClassVar[bool] = False  # whether `relevant` can do with an Enum for a field that is not TEXT
     FOOTER: ClassVar[str | None] = None  # a pattern for lines that are not rows, and are no fault
     # For messages in a stream of others:
     MARK: ClassVar[str] = ""  # a pattern for its lines
@@ -221,6 +222,8 @@ class Format:
             raise VedetteError(f"{name}: there is no column {self.options.label_column!r}, which --label-column names")
 
     def _typed(self, column: pl.Series, kind: Kind) -> pl.Series:
+        if isinstance(column.dtype, pl.Enum) and len(names := column.dtype.categories):
+            return self._typed(names.alias(column.name), kind).gather(column.to_physical())
         match kind:
             case Kind.NUMBER:
                 return values.numbers(column, self.decimal)

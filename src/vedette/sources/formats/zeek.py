@@ -39,7 +39,7 @@ class Zeek(Format):
         # IoT-23 joins its last three columns with spaces.
         "joined": Field(Kind.TEXT, "tunnel_parents_label_detailed_label", optional=True),
     }
-    ID, BY_COLUMNS = "uid", True
+    ID, BY_COLUMNS, TAKES_ENUMS = "uid", True, True
     NEEDS = (*traffic.ENDPOINTS, "state|src_packets")
     SELDOM = ("duration", "src_bytes", "dst_bytes", "src_local", "dst_local", "label", "detail")
 

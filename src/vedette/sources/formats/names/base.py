@@ -33,7 +33,7 @@ class NameLog(Format):
     MARKS: ClassVar[tuple[str, ...]]  # columns that the log has, under its own names; "a|b" is either
     FOREIGN: ClassVar[tuple[str, ...]] = ()  # columns of other logs that have those too
     SUPPLIES: ClassVar[tuple[str, ...]] = ()  # what the join can then give connections
-    NEEDS, BY_COLUMNS = ("ts",), True
+    NEEDS, BY_COLUMNS, TAKES_ENUMS = ("ts",), True, True
 
     glance_rows = 100
     kind, own_order, counted_as = "names", True, "name log "
