@@ -88,7 +88,7 @@ def permanent_codes(column: pl.Series) -> pl.Series:
     assert isinstance(column.dtype, pl.Enum)
     known = PERMANENT_CODES[column.name]
     codes = [known.index(name) if name in known else zlib.crc32(name.encode()) for name in column.dtype.categories]
-    return pl.Series(column.name, codes, pl.Int64).gather(column.to_physical())
+    return pl.Series(column.name, codes, pl.Int64)[column.to_physical()]
 
 
 class Columns(Protocol):
@@ -108,6 +108,11 @@ def end_times(rows: Columns) -> np.ndarray:
         return start_times(rows)
     seconds = rows["duration"].fill_null(0) if rows["duration"].has_nulls() else rows["duration"]
     return start_times(rows) + np.rint(seconds.to_numpy() * SECOND).astype(np.int64)
+
+
+def places_of(chosen: pl.Series) -> np.ndarray:
+    """As `arg_true`, but ten times as fast."""
+    return np.flatnonzero((chosen.fill_null(False) if chosen.has_nulls() else chosen).to_numpy())
 
 
 def confirmed_clock(times: np.ndarray) -> np.ndarray:
@@ -141,7 +146,7 @@ def conform(frame: pl.DataFrame) -> pl.DataFrame:
     proto, kind = pl.col("proto"), SCHEMA["service"]
     service = (
         pl.when(proto.is_in(WITH_PORTS))
-        .then(_service_by_port().gather(frame["dst_port"]))
+        .then(_service_by_port()[frame["dst_port"]])
         .when(proto != "icmp")
         .then(pl.lit("other", kind))
         .when(pl.col("src_port").is_in(_ECHO_TYPES))

@@ -112,10 +112,15 @@ def doublings(amount: pl.Expr, unit: pl.Expr | float) -> pl.Expr:
     return (amount / unit).clip(1).log(2)
 
 
+def kept_where(condition: pl.Expr, score: pl.Expr) -> pl.Expr:
+    """The score, but at least KEPT where the condition holds."""
+    return score.clip(pl.when(condition).then(KEPT).otherwise(0))
+
+
 def beyond_usual(least: float, times: float, amount: str = "amount") -> pl.Expr:
     """A score of 1 at `least`, or at so many `times` the usual amount if that is more. It is 2 at 8 times that."""
     ratio = pl.col(amount) / (times * pl.col("usual")).clip(least)
-    return pl.when(ratio < 1).then(ratio).otherwise(1 + ratio.log(8))
+    return ratio.clip(upper_bound=1) + ratio.clip(1).log(8)
 
 
 def signatures(rows: Selection, steps: list[pl.Expr], *, near: bool) -> list[pl.Series]:

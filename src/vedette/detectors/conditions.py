@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from vedette.connections import MINUTE, SECOND
-from vedette.features.selection import Selection, places_of
+from vedette.connections import MINUTE, SECOND, places_of
+from vedette.features.selection import Selection
 from vedette.features.summaries import Shed, Totals, combine
 
 MIDSTREAM = ("OTH", "SHR", "RSTRH")  # states of a connection whose first packet the sensor did not see

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import SECOND
+from vedette.connections import SECOND, places_of
 from vedette.detectors import labelled_channels
 from vedette.detectors.base import BaseDetector, Learner, setting
 from vedette.detectors.baseline import Baseline
@@ -19,7 +19,7 @@ from vedette.detectors.learning import BaselineLearner
 from vedette.detectors.roles import assign_roles
 from vedette.detectors.thresholds import thresholds
 from vedette.detectors.views import SETTINGS, Views
-from vedette.features.selection import Selection, in_order, places_of
+from vedette.features.selection import Selection, in_order
 from vedette.incidents.grouping import FAINT, WEAK
 from vedette.incidents.incident import LOW, Kind, Reason
 from vedette.model.data import Frames, TrafficModel

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from vedette.connections import HOUR, SERVICE_PORTS
+from vedette.connections import HOUR, SERVICE_PORTS, places_of
 from vedette.detectors.baseline import Known
 from vedette.detectors.destinations import NAMED, UNNAMED, WEB_PORTS, Destinations, networks
-from vedette.features.selection import Selection, places_of
+from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed, Totals
 from vedette.names.addresses import describe_addresses
 from vedette.text import counted

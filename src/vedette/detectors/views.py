@@ -12,7 +12,7 @@ import polars as pl
 from vedette.account import Account
 from vedette.connections import DAY
 from vedette.detectors.baseline import Baseline, Known, Precedent, Table
-from vedette.detectors.behaviour import KEPT, SIGNATURE, Behaviour, Probing
+from vedette.detectors.behaviour import KEPT, SIGNATURE, Behaviour, Probing, kept_where
 from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.conditions import MIDSTREAM, Conditions, ConditionSettings
 from vedette.detectors.destinations import Destinations
@@ -160,7 +160,7 @@ class Views:
         if isinstance(behaviour, Probing) and has_rates:  # a single probe belongs with all the others
             singly = (pl.col("target_minute") < self.settings.single_probe) | (pl.col("proto") == "icmp")
             probe = ((pl.col("failed") | pl.col("empty")) & ~pl.col("exposed")) | (behaviour.tactic == _GUESSING)
-            return pl.when((pl.col("direction") == "inbound") & probe & singly).then(score.clip(KEPT)).otherwise(score)
+            return kept_where((pl.col("direction") == "inbound") & probe & singly, score)
         return score
 
     def findings(

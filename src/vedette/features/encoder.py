@@ -24,6 +24,7 @@ OPTIONS = {
 }
 MAX_CATEGORIES = 128  # a column's rarer values share the slot of unseen ones
 BLOCK = 2048
+_TILE = 64  # rows, whose vectors fit in the nearest cache
 _MAX_VALUE = 1e15  # squares and their sums must stay finite in float32
 
 
@@ -103,10 +104,13 @@ class Encoder:
         for place, name in enumerate(self.vocabulary):
             codes[place], heights[place, : len(self.heights[place])] = self._codes(rows[name]), self.heights[place]
         units, lows, gains = np.array([self.units, self.lows, self.gains], np.float32)
+        signed = not values.min(initial=0) >= 0
         for start in range(0, len(rows), BLOCK):
             numbers = values[:, start : start + BLOCK] / units[:, None]
-            if self.scaling == "log":
+            if self.scaling == "log" and signed:
                 np.copysign(np.log1p(np.abs(numbers)), numbers, out=numbers)
+            elif self.scaling == "log":
+                np.log1p(numbers, out=numbers)
             vectors = np.zeros((numbers.shape[1], self.starts[-1]), np.float32)
             _assemble(numbers, lows, gains, codes, start, heights, self.starts, self.categories == "one-hot", vectors)
             if self.scaling == "unit":
@@ -141,12 +145,16 @@ def _assemble(
     numbers: np.ndarray, lows: np.ndarray, gains: np.ndarray, codes: np.ndarray, first: int, heights: np.ndarray,
     starts: np.ndarray, one_hot: bool, vectors: np.ndarray,
 ) -> None:  # fmt: skip
-    for row in range(len(vectors)):
+    for top in range(0, len(vectors), _TILE):
+        tile = vectors[top : top + _TILE]
         for column in range(len(numbers)):
-            vectors[row, column] = (numbers[column, row] - lows[column]) * gains[column]
+            values, low, gain = numbers[column, top:], lows[column], gains[column]
+            for row in range(len(tile)):
+                tile[row, column] = (values[row] - low) * gain
         for column in range(len(codes)):
-            code = codes[column, first + row]
-            vectors[row, starts[len(numbers) + column] + code * one_hot] = heights[column, code]
+            own, start = codes[column, first + top :], starts[len(numbers) + column]
+            for row in range(len(tile)):
+                tile[row, np.uint64(start + own[row] * one_hot)] = heights[column, np.uint64(own[row])]
 
 
 def _vocabulary(column: pl.Series) -> list[str]:

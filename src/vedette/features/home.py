@@ -82,7 +82,7 @@ class Home:
             if "dst_packets" in rows:
                 broadcast[last] &= (rows["dst_packets"].gather(last) == 0).to_numpy() | within(dst[last], MULTICAST)
         codes = np.where(broadcast, np.uint8(4), from_inside * np.uint8(2) + to_inside)
-        return DIRECTIONS.categories.cast(DIRECTIONS).gather(codes).alias("direction")
+        return DIRECTIONS.categories.cast(DIRECTIONS)[codes].alias("direction")
 
     @cached_property
     def _parsed(self) -> list[Network]:

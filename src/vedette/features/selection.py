@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from vedette.connections import places_of
+
 Column = np.ndarray | pl.Series
 
 
@@ -64,11 +66,6 @@ class Selection:
 
 
 Rows = pl.DataFrame | Selection
-
-
-def places_of(chosen: pl.Series) -> np.ndarray:
-    """As `arg_true`, but ten times as fast."""
-    return np.flatnonzero((chosen.fill_null(False) if chosen.has_nulls() else chosen).to_numpy())
 
 
 def in_order(frames: list[pl.DataFrame], column: str) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 import numpy as np
 import polars as pl
 
-from vedette.kernels.distinct import as_bytes
+from vedette.kernels.distinct import as_bytes, distinct
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
 
@@ -19,9 +19,10 @@ MULTICAST = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", 
 
 def parse_addresses(addresses: pl.Series) -> np.ndarray:
     """uint64, shape (n, 2). Text that is no address gives zeros."""
+    addresses, places = distinct(addresses)
     parsed = np.zeros((len(addresses), 2), np.uint64)
     _parse(*as_bytes(addresses), parsed)
-    return parsed
+    return parsed.take(places, axis=0)
 
 
 def within(parsed: np.ndarray, networks: Iterable[Network]) -> np.ndarray:

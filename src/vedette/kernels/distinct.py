@@ -20,7 +20,7 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def distinct(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The different values in the order of their first occurrence, and each row's place among them."""
     firsts, codes = distinct_keys(column.hash(_SEED).to_numpy())
-    return column.gather(firsts), codes
+    return column[firsts], codes
 
 
 def as_bytes(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ Distance is measured to prototypes, of which there may be hundreds. People are a
 a few dozen. With the papers' networks each prototype is a cluster of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from vedette.connections import NORMAL
-from vedette.networks.nearest import nearest
+from vedette.networks.nearest import Search
 
 ARRAYS = ("prototypes", "spreads", "owners", "lows", "highs")  # the fields with one entry per prototype
 MIN_SPREAD = 0.02  # of a column's range in training: one that never varied still gets some room
@@ -71,10 +72,19 @@ class Clusters:
 
     def nearest(self, vectors: np.ndarray, among: np.ndarray) -> Nearest:
         """`among` is a mask over the prototypes."""
-        if not among.any():
-            return Nearest(np.full(len(vectors), -1), np.full(len(vectors), FAR, np.float32))
-        index, distance = nearest(vectors, self.prototypes[among])
-        return Nearest(np.flatnonzero(among)[index], distance)
+        return self.search(among)(vectors)
+
+    def search(self, among: np.ndarray) -> Callable[[np.ndarray], Nearest]:
+        """`nearest`, for many calls."""
+        places, search = np.flatnonzero(among), Search(self.prototypes[among])
+
+        def nearest(vectors: np.ndarray) -> Nearest:
+            if not len(places):
+                return Nearest(np.full(len(vectors), -1), np.full(len(vectors), FAR, np.float32))
+            index, distance = search(vectors)
+            return Nearest(places[index], distance)
+
+        return nearest
 
 
 def value_ranges(values: np.ndarray, prototypes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

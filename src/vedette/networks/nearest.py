@@ -30,21 +30,34 @@ def nearest(X: np.ndarray, prototypes: np.ndarray) -> tuple[np.ndarray, np.ndarr
     `X` is (rows, columns) and `prototypes` is (count, columns). Ties go to the first. A row's result does not depend,
     in any bit, on the other rows. A row that holds NaN or infinity is infinitely far from prototype 0.
     """
-    X, prototypes = as_rows(X), as_rows(prototypes)
-    if X.ndim != 2 or prototypes.shape[1:] != X.shape[1:] or not prototypes.size:
-        raise VedetteError(f"Rows of shape {X.shape} cannot be compared with prototypes of shape {prototypes.shape}.")
-    count, columns = prototypes.shape
-    # Measuring from each column's median keeps scores small, and turns a column's usual value into a zero.
-    origin = simd.aligned(simd.padded(columns))
-    origin[:columns] = np.sort(prototypes, axis=0)[(count - 1) // 2]
-    table = simd.aligned(columns + 1, simd.padded(count))
-    table[:columns, :count] = (origin[:columns] - prototypes).T
-    table[columns, :count] = np.square(table[:columns, :count], dtype=np.float64).sum(axis=0) / 2
-    table[columns, count:] = np.inf
-    index, distance = np.empty(len(X), np.int32), np.empty(len(X), np.float32)
-    scratch = simd.aligned(_GROUP, len(origin)), np.empty(columns, np.intp), simd.aligned(_GROUP, table.shape[1])
-    _search(X, prototypes, origin, table, *scratch, index, distance)
-    return index, distance
+    return Search(prototypes)(X)
+
+
+class Search:
+    """`nearest`, for many calls with the same prototypes."""
+
+    def __init__(self, prototypes: np.ndarray) -> None:
+        self._prototypes = prototypes = as_rows(prototypes)
+        if prototypes.ndim != 2 or not prototypes.size:
+            return  # a call says so
+        count, columns = prototypes.shape
+        # Measuring from each column's median keeps scores small, and turns a column's usual value into a zero.
+        self._origin = origin = simd.aligned(simd.padded(columns))
+        origin[:columns] = np.sort(prototypes, axis=0)[(count - 1) // 2]
+        self._table = table = simd.aligned(columns + 1, simd.padded(count))
+        table[:columns, :count] = (origin[:columns] - prototypes).T
+        table[columns, :count] = np.square(table[:columns, :count], dtype=np.float64).sum(axis=0) / 2
+        table[columns, count:] = np.inf
+
+    def __call__(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        X, shape = as_rows(X), self._prototypes.shape
+        if X.ndim != 2 or shape[1:] != X.shape[1:] or not self._prototypes.size:
+            raise VedetteError(f"Rows of shape {X.shape} cannot be compared with prototypes of shape {shape}.")
+        index, distance = np.empty(len(X), np.int32), np.empty(len(X), np.float32)
+        shifted, scores = simd.aligned(_GROUP, len(self._origin)), simd.aligned(_GROUP, self._table.shape[1])
+        scratch = shifted, np.empty(X.shape[1], np.intp), scores
+        _search(X, self._prototypes, self._origin, self._table, *scratch, index, distance)
+        return index, distance
 
 
 @kernel

@@ -58,13 +58,16 @@ class Scorer(ABC):
         """`score`, `cluster` and `verdict` (an attack's name, or null); with `cup`, also the KDD `cup_class`."""
         score, known, match = self.judge(rows)
         attacks, likeliest, probabilities = self._likeliest_attack(match)
-        verdict = pl.Series("verdict", [*attacks, None], pl.String).gather(np.where(known, likeliest, len(attacks)))
+        verdict = pl.Series("verdict", [*attacks, None], pl.String)[np.where(known, likeliest, len(attacks))]
         cluster = pl.Series("cluster", self.model.clusters.owners[match.prototype])
         classes = [cheapest_class(attacks, likeliest, probabilities)] if cup else []
         return pl.DataFrame([pl.Series("score", score, pl.Float32), cluster, verdict, *classes])
 
     def _match(self, rows: pl.DataFrame) -> Match:
-        blocks = map(self._match_block, self.model.encoder.blocks(rows))
+        clusters = self.model.clusters
+        searches = clusters.search(clusters.normal), clusters.search(~clusters.normal)
+        vectors = self.model.encoder.blocks(rows)
+        blocks = (self._match_block(block, *(search(block) for search in searches)) for block in vectors)
         normal, from_normal, attack, from_attack, distance, probabilities, doubt = map(
             np.concatenate, zip(*blocks, strict=True)
         )
@@ -73,12 +76,11 @@ class Scorer(ABC):
         nearness = 2 * from_normal / np.maximum(from_normal + from_attack, 1e-12)
         nearness = np.where(nearer, np.maximum(nearness, 1), np.minimum(nearness, 0.999))  # despite rounding
         opinion = np.sqrt(doubt / self.model.thresholds.doubt) if self.model.classifier else nearness
-        by_person = self.model.clusters.by_person[prototype]
+        by_person = clusters.by_person[prototype]
         return Match(prototype, by_person, attack, from_attack, nearness, opinion, probabilities, distance)
 
-    def _match_block(self, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
-        clusters, classifier = self.model.clusters, self.model.classifier
-        normal, attack = clusters.nearest(vectors, clusters.normal), clusters.nearest(vectors, ~clusters.normal)
+    def _match_block(self, vectors: np.ndarray, normal: Nearest, attack: Nearest) -> tuple[np.ndarray, ...]:
+        classifier = self.model.classifier
         predicted = classifier.predict(vectors) if classifier else (np.empty(0), np.empty(0))
         return *normal, *attack, self._distance(vectors, normal), *predicted
 

@@ -48,11 +48,12 @@ def read(
             continue
         firsts, codes = distinct_keys(values.view(np.uint64))
         joined = _joined(text, places[firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
+        blank = any(f"\n{word}\n" in "\n" + joined for word in ("", unset))
         texts = pl.Series(name, [joined]).str.split("\n")[0][:-1].alias(name)
-        texts = texts.set(texts.is_in(["", unset]), None)
+        texts = texts.set(texts.is_in(["", unset]), None) if blank else texts
         if name in enums and joined.isascii():
             texts = texts.cast(pl.Enum(texts.drop_nulls()))
-        columns.append(texts.gather(codes))
+        columns.append(texts[codes])
     return pl.DataFrame(columns)
 
 

@@ -17,7 +17,7 @@ from vedette.account import Account
 from vedette.errors import VedetteError
 
 HEAD_BYTES = 1 << 18  # a format is recognised from this much
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 
 _MAGIC_BYTES = 6  # enough to tell how a file is compressed

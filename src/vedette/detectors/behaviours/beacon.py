@@ -7,13 +7,13 @@ import polars as pl
 
 from vedette.detectors.behaviour import (
     FAMILIAR,
-    KEPT,
     Behaviour,
     Evidence,
     Row,
     channel_keys,
     doublings,
     housekeeping,
+    kept_where,
     signatures,
 )
 from vedette.features.rhythm import Rhythms
@@ -113,7 +113,7 @@ class Beacon(Behaviour):
         spreading = (
             (pl.col("baseline_users") == 0) & (pl.col("users") > self.known.shared) & (pl.col("regularity") == 1)
         )
-        return pl.when(spreading & pl.col("rank_tier").is_null()).then(score.clip(KEPT)).otherwise(score)
+        return kept_where(spreading & pl.col("rank_tier").is_null(), score)
 
     def signature(self, rows: Selection, *, near: bool) -> list[pl.Series]:
         """Without names, a service that has moved is known by its period and by the size of its calls."""

@@ -223,7 +223,7 @@ class Format:
 
     def _typed(self, column: pl.Series, kind: Kind) -> pl.Series:
         if isinstance(column.dtype, pl.Enum) and len(names := column.dtype.categories):
-            return self._typed(names.alias(column.name), kind).gather(column.to_physical())
+            return self._typed(names.alias(column.name), kind)[column.to_physical()]
         match kind:
             case Kind.NUMBER:
                 return values.numbers(column, self.decimal)

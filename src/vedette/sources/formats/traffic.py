@@ -6,7 +6,7 @@ from itertools import product
 
 import polars as pl
 
-from vedette.connections import ICMP_REPLIES, NAME_COLUMNS, PROTOCOLS, SCHEMA, SECOND
+from vedette.connections import ICMP_REPLIES, NAME_COLUMNS, PROTOCOLS, SCHEMA, SECOND, places_of
 from vedette.names import recorded
 from vedette.names.events import ID
 from vedette.sources.formats.base import LINE, SKIPPED, Field, Kind, Tally
@@ -39,10 +39,11 @@ def with_duration(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
             return rows
         length = (pl.col("end") - pl.col("ts")).dt.total_microseconds()
         rows = rows.with_columns(duration=length.truediv(SECOND).round(6))
+    rows = rows.with_columns(rows["duration"].fill_null(0.0)) if rows["duration"].has_nulls() else rows
     seconds, given = pl.col("duration"), rows["duration"].to_numpy()
     if ((given >= 0) & (given <= _MAX_SECONDS)).all():
         return rows
-    rows = rows.with_columns(seconds.fill_nan(0.0).fill_null(0.0))
+    rows = rows.with_columns(seconds.fill_nan(0.0))
     rows = tally.drop(rows, seconds.abs() > _MAX_SECONDS, SKIPPED + "the duration is over ten years")
     tally.count("rows corrected: the end was before the start", rows.filter(seconds < 0)[LINE])
     return rows.with_columns(seconds.clip(0))
@@ -136,9 +137,9 @@ def _state(proto: str, src: int, dst: int) -> str:
 
 def from_senders(rows: pl.DataFrame) -> pl.DataFrame:
     """Turn round each row whose originator is a broadcast or multicast address, as Zeek has for a DHCP offer."""
-    if "src_packets" not in rows or not len(silent := (rows["src_packets"] == 0).arg_true()):
+    if "src_packets" not in rows or not len(silent := places_of(rows["src_packets"] == 0)):
         return rows
-    turned = silent.filter(rows["src_ip"].gather(silent).str.contains(_GROUP) & (rows["proto"].gather(silent) == "udp"))
+    turned = pl.Series(silent).filter(rows["src_ip"][silent].str.contains(_GROUP) & (rows["proto"][silent] == "udp"))
     if not len(turned):
         return rows
     pairs = [(name, "dst" + name[3:]) for name in SCHEMA if name.startswith("src_") and name in rows]

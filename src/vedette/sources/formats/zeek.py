@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import polars as pl
 
-from vedette.connections import conform
+from vedette.connections import conform, places_of
 from vedette.sources import values
 from vedette.sources.formats import traffic
 from vedette.sources.formats.base import Field, Format, Kind, Sample, Tally
@@ -72,8 +72,8 @@ def _counts(rows: pl.DataFrame) -> Iterator[pl.Series]:
         if size not in rows:
             continue
         sizes = rows[size].fill_null(0)
-        if rows[size].has_nulls() and total in rows and packets in rows:
-            unset = rows.select(pl.arg_where(pl.col(size).is_null() & ~traffic.IS_TCP)).to_series()
+        unset = places_of(rows[size].is_null() & (rows["proto"] != "tcp"))
+        if len(unset) and total in rows and packets in rows:
             brief = traffic.with_version(rows.select("src_ip", "proto", total, packets)[unset])
             sizes.scatter(unset, brief.select(traffic.payload(pl.col(total), pl.col(packets)).fill_null(0)).to_series())
         yield sizes
