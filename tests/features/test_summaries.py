@@ -8,7 +8,8 @@ import pytest
 
 from vedette.connections import HOUR, SECOND
 from vedette.features.rhythm import Rhythms
-from vedette.features.summaries import Distinct, Index, Totals, combine
+from vedette.features.summaries import Distinct, Totals
+from vedette.kernels.index import Index, combine
 
 START = 1_800_000_000
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from vedette.features.channels import Ids, port_key
 from vedette.features.selection import Rows
-from vedette.features.summaries import Index, combine
+from vedette.kernels.index import Index, combine
 
 _SERVICE = {"proto": pl.String, "port": pl.UInt16}
 _AGE = {"days_left": pl.Int16}  # until an entry is forgotten; see `ageing.py`

@@ -14,8 +14,9 @@ import polars as pl
 from vedette.detectors.baseline import Known
 from vedette.detectors.rarity import describe_destination
 from vedette.features.selection import Selection
-from vedette.features.summaries import Shed, combine
+from vedette.features.summaries import Shed
 from vedette.incidents.incident import LOW, MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import span
 
 Evidence = Mapping[str, np.ndarray | pl.Series]

@@ -7,7 +7,8 @@ import polars as pl
 
 from vedette.connections import MINUTE, SECOND, places_of
 from vedette.features.selection import Selection
-from vedette.features.summaries import Shed, Totals, combine
+from vedette.features.summaries import Shed, Totals
+from vedette.kernels.index import combine
 
 MIDSTREAM = ("OTH", "SHR", "RSTRH")  # states of a connection whose first packet the sensor did not see
 

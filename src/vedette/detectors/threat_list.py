@@ -13,8 +13,9 @@ from vedette.detectors.behaviours.password_guessing import LOGIN_SERVICES, Passw
 from vedette.detectors.interleaving import Interleaver, as_connections
 from vedette.features.channels import Ids
 from vedette.features.clock import NEVER
-from vedette.features.summaries import CAPACITY, Totals, combine
+from vedette.features.summaries import CAPACITY, Totals
 from vedette.incidents.incident import HIGH, LOW, MEDIUM, Kind, Reason
+from vedette.kernels.index import combine
 from vedette.model.data import Frames, TrafficModel
 
 _IDS = Ids(0)  # a cause must be the same after a restart, and after the lists are loaded again

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import PROTOCOL_NUMBERS, conform
-from vedette.features.summaries import combine
 from vedette.incidents import findings
 from vedette.kernels.addresses import host_ids, parse_addresses
-from vedette.kernels.distinct import as_bytes, distinct
+from vedette.kernels.index import combine, distinct
 from vedette.kernels.jit import kernel
 from vedette.kernels.table import mix
+from vedette.kernels.words import as_bytes
 from vedette.names.domains import describe_domains
 
 _DOMAIN_FACTS = {

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from vedette.connections import SECOND, start_times
-from vedette.features.selection import Column, Rows
-from vedette.features.summaries import AHEAD, CAPACITY, Shed, Totals
+from vedette.features.selection import Rows
+from vedette.features.summaries import CAPACITY, Shed, Totals
+from vedette.kernels.index import AHEAD, Column
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import CACHE_LINE, prefetch
 

@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import places_of
-
-Column = np.ndarray | pl.Series
+from vedette.kernels.index import Column
 
 
 class Selection:

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import DAY, SECOND, start_times
-from vedette.features.selection import Column, Rows
+from vedette.features.selection import Rows
+from vedette.kernels.index import AHEAD, Column, as_keys, build, combine, enter_all, probe, start
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import prefetch
 
@@ -18,7 +19,6 @@ CAPACITY = 1 << 20  # keys in one summary; past it, half are shed
 _FIRST_SIZE = 1 << 10
 _SPARSE = 16  # times the keys that a summary holds, at which it gives memory back
 USED, EPOCH = range(2)
-AHEAD = 8  # rows by which memory is prefetched
 _ESTABLISHED = 4  # rows, after which a key is kept in preference to those seen once or twice
 
 Shed = Callable[[int], None]
@@ -78,7 +78,7 @@ class Totals:
         for place, column in enumerate(values, 3):
             totals[place] = column.to_numpy() if isinstance(column, pl.Series) else column
         totals[-1] = totals[-3] if this_period is None else this_period
-        keys, slots = _as_keys(keys), np.empty(len(rows), np.int32)
+        keys, slots = as_keys(keys), np.empty(len(rows), np.int32)
         given = (keys, rows["clock"].to_numpy() // self._period, rows["partial"].to_numpy(writable=True), totals, slots)
         first = 0
         while first < len(rows):
@@ -112,7 +112,7 @@ class Totals:
         self._keys, self._values = np.empty(size, np.uint64), np.empty((size, len(self._columns)))
         self._keys[: len(keys)], self._values[: len(keys)], self._counters[USED] = keys, values, len(keys)
         self._index = np.zeros(1 << (2 * size - 1).bit_length(), np.int32)
-        _index(self._keys[: len(keys)], self._index)
+        build(self._keys[: len(keys)], self._index)
 
 
 class Distinct:
@@ -131,86 +131,13 @@ class Distinct:
         return self.totals._add(rows, keys, [rise], rise_this_period)[0] | {"member_count": own["count"]}
 
 
-class Index:
-    """Where each of a fixed set of keys stands. Of equal keys, the first counts."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        self._keys, self._index = np.array(keys, np.uint64), np.zeros(2 << len(keys).bit_length(), np.int32)
-        _index(self._keys, self._index)
-
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        """The place of each key, or -1."""
-        places = np.empty(len(keys), np.int32)
-        _find(_as_keys(keys), self._index, self._keys, places)
-        return places
-
-    def values(self, keys: np.ndarray, values: np.ndarray, default: float = 0) -> np.ndarray:
-        """For each key, its entry in `values`, or the default."""
-        return np.append(values, np.array(default, values.dtype))[self.find(keys)]
-
-
-def combine(first: Column, *others: Column | int) -> np.ndarray:
-    """One key per row from several ids, of which at least one must have been hashed with the stream's secret seed."""
-    key = np.zeros(len(first), np.uint64)
-    for each in (first, *others):
-        _mix_in(key, _as_keys(np.full(len(key), each) if isinstance(each, int) else each))
-    return key
-
-
-def _as_keys(ids: Column) -> np.ndarray:
-    """The one type that kernels are compiled for. Such data is not copied."""
-    keys = np.ascontiguousarray(ids.to_numpy() if isinstance(ids, pl.Series) else ids, np.uint64).view()
-    keys.flags.writeable = False
-    return keys
-
-
-@kernel(_nrt=False)
-def _mix_in(keys: np.ndarray, ids: np.ndarray) -> None:
-    for row in range(len(keys)):
-        key = (keys[row] ^ ids[row]) * np.uint64(0x9E3779B97F4A7C15)
-        keys[row] = key ^ key >> np.uint64(32)
-
-
-@helper
-def _start(key: np.uint64, index: np.ndarray) -> np.uint64:
-    return key >> np.uint64(1) & np.uint64(len(index) - 1)
-
-
-@helper
-def _probe(key: np.uint64, index: np.ndarray, keys: np.ndarray) -> np.uint64:
-    """The key's place in an open-addressed index, which holds slots plus one, or the free place where it would go."""
-    at = _start(key, index)
-    while index[at] and keys[np.uint64(index[at] - 1)] != key:
-        at = at + np.uint64(1) & np.uint64(len(index) - 1)
-    return at
-
-
-@helper
-def _enter_all(keys: np.ndarray, index: np.ndarray) -> None:
-    for slot in range(len(keys)):
-        prefetch(index, _start(keys[min(slot + 2 * AHEAD, len(keys) - 1)], index))
-        at = _probe(keys[slot], index, keys)
-        index[at] = index[at] or slot + 1
-
-
-@kernel(_nrt=False)
-def _index(keys: np.ndarray, index: np.ndarray) -> None:
-    _enter_all(keys, index)
-
-
-@kernel(_nrt=False)
-def _find(wanted: np.ndarray, index: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
-    for row in range(len(wanted)):
-        places[row] = index[_probe(wanted[row], index, keys)] - 1
-
-
 @helper
 def _roll(
     since: float, width: int, empty: np.ndarray, index: np.ndarray, keys: np.ndarray, state: np.ndarray, used: int
 ) -> int:
     """Keep the keys of the period that ends, if they began `since` then or later, and return their number."""
     for slot in range(used - 1, -1, -1):  # last first, so that every probe still passes what it passed on entering
-        index[_probe(keys[slot], index, keys)] = 0
+        index[probe(keys[slot], index, keys)] = 0
     kept = 0
     for slot in range(used):
         if state[slot, width] > 0 and -state[slot, 1] >= since:
@@ -219,7 +146,7 @@ def _roll(
                 recent = width <= column < 2 * width
                 state[kept, column] = empty[column] if recent else state[slot, column + width * (column < width)]
             kept += 1
-    _enter_all(keys[:kept], index)
+    enter_all(keys[:kept], index)
     return kept
 
 
@@ -233,8 +160,8 @@ def _accumulate(
     width = len(is_max)
     for row in range(first, len(wanted)):
         if row + 2 * AHEAD < len(wanted):
-            prefetch(index, _start(wanted[row + 2 * AHEAD], index))
-            soon = max(index[_start(wanted[row + AHEAD], index)] - 1, 0)
+            prefetch(index, start(wanted[row + 2 * AHEAD], index))
+            soon = max(index[start(wanted[row + AHEAD], index)] - 1, 0)
             prefetch(keys, soon)
             prefetch(state, soon * len(empty))
             prefetch(state, soon * len(empty) + 2 * width - 1)
@@ -248,7 +175,7 @@ def _accumulate(
                 _roll(since, width, empty, index, keys, state, counters[USED]),
                 epochs[row],
             )
-        at = _probe(wanted[row], index, keys)
+        at = probe(wanted[row], index, keys)
         if not index[at]:
             if counters[USED] == len(keys):
                 return row

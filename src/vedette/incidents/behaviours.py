@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
 
+from vedette.connections import places_of
 from vedette.incidents.evidence import of_each
 from vedette.incidents.incident import HIGH, LOW, UNUSUAL, Incident, Kind, Reason
+from vedette.incidents.picks import Picks
 
 WIDESPREAD = 5  # sources; with more, what the latest evidence says of the destination overrules the first
 
@@ -18,15 +21,16 @@ def unexplained(rows: pl.DataFrame) -> pl.Expr:
     return ~_OF_BEHAVIOUR if "behaviour" in rows else pl.lit(True)
 
 
-def needed(rows: pl.DataFrame) -> pl.Series:
-    """The `place` of each row that `describe` reads."""
+def needed(rows: pl.DataFrame) -> list[np.ndarray]:
+    """The places of the rows that `describe` reads."""
     if "behaviour" not in rows:
-        return rows["place"].clear()
-    first = pl.col("opens").fill_null(False) & pl.struct("group", "behaviour", "severity", "opens").is_first_distinct()
-    last = pl.struct("group", pl.col("severity").is_null()).is_last_distinct()
-    loudest = pl.int_range(pl.len()) == pl.col("score").arg_max()
-    best = pl.when(_OF_BEHAVIOUR).then(_BEST.over("group", "behaviour")).otherwise(loudest.over("group", "behaviour"))
-    return rows.filter(first | last | best)["place"]
+        return []
+    group, behaviour, severity, opens = rows["group", "behaviour", "severity", "opens"]
+    first = Picks(group, behaviour, severity, opens).first
+    scores = rows.select(pl.when(_OF_BEHAVIOUR).then("behaviour_score"), pl.when(~_OF_BEHAVIOUR).then("score"))
+    picks = Picks(group, behaviour)
+    best = [picks.highest(scores["behaviour_score"], latest=True), picks.highest(scores["score"])]
+    return [first[places_of(opens[first])], Picks(group, severity.is_null()).last(), *best]
 
 
 def describe(

@@ -10,11 +10,12 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from vedette.connections import NAME_COLUMNS, SCHEMA, SECOND, WITH_PORTS, column_name, end_times
+from vedette.connections import NAME_COLUMNS, SCHEMA, SECOND, WITH_PORTS, column_name, end_times, places_of
 from vedette.incidents import behaviours, findings, probers
 from vedette.incidents.grouping import TOTALS
 from vedette.incidents.incident import LISTED, MAX_DISTINCT, UNUSUAL, Incident, Kind, Reason
 from vedette.incidents.names import SUMMARISED, name_fields, with_domains
+from vedette.incidents.picks import Picks, united
 from vedette.incidents.severity import severity
 from vedette.names.normalise import with_ascii_names
 
@@ -116,22 +117,17 @@ class IncidentBuilder:
         return flagged if turns.is_sorted() else flagged[np.argsort(turns.to_numpy(), kind="stable")]
 
     def _thin(self, rows: pl.DataFrame) -> pl.DataFrame:
-        place, numbered = pl.col("place"), _numbered(rows)
-        wanted = [place.head(EXAMPLES), place.tail(1), place.filter("listed"), place.get(_naming_score().arg_max())]
+        numbered = _numbered(rows)
+        picks, naming = Picks(rows["group"]), rows.select(_naming_score()).to_series()
+        wanted = [picks.head(EXAMPLES), picks.last(), places_of(rows["listed"]), picks.highest(naming)]
         summarised = [name for name in ("score", "ts", "duration", "proto", "failed", *SUMMARISED) if name in numbered]
-        for name in [*summarised, *self.features]:
-            column = pl.col(name)
-            if numbered.schema[name].is_numeric() or name == "ts":
-                wanted += [place.get(column.arg_min()), place.get(column.arg_max())]
-            else:
-                wanted.append(place.gather(column.arg_unique().head(MAX_DISTINCT)))
+        for column in numbered[list(dict.fromkeys([*summarised, *self.features]))]:
+            is_number = column.dtype.is_numeric() or column.name == "ts"
+            wanted.append(picks.extremes(column) if is_number else picks.distinct(column, MAX_DISTINCT))
         if "ts" in rows:
-            wanted.append(place.get(pl.col("end").arg_max()))
-        picks = numbered.group_by("group").agg(part.alias(str(n)) for n, part in enumerate(wanted))
-        places = pl.concat(column.explode() if column.dtype == pl.List else column for column in picks.drop("group"))
-        sampled = [findings.sample(numbered)["place"]] if "ts" in rows else []
-        needed = [places, behaviours.needed(numbered), probers.busiest(numbered)["place"], *sampled]
-        return rows[pl.concat(needed).drop_nulls().unique().sort()]
+            wanted += [picks.highest(numbered["end"]), findings.sample(numbered)["place"].to_numpy()]
+        busiest = probers.busiest(numbered)["place"].to_numpy()
+        return rows[united(len(rows), *wanted, *behaviours.needed(rows), busiest)]
 
     def _summarise(self, rows: pl.DataFrame) -> list[Incident]:
         if rows.is_empty():

@@ -14,6 +14,7 @@ import polars as pl
 from vedette.connections import SECOND
 from vedette.incidents.grouping import WEAK
 from vedette.incidents.incident import UNUSUAL, Incident
+from vedette.incidents.picks import Picks, united
 from vedette.kernels.addresses import parse_addresses
 from vedette.names.domains import describe_domains
 from vedette.names.normalise import query_names
@@ -82,14 +83,12 @@ def sample(rows: pl.DataFrame) -> pl.DataFrame:
     own = rows.filter(own_score >= WEAK).with_columns(
         opens=None, finding=own_finding(), score=own_score, amount=None, rare=False
     )
-    found = pl.concat([shown.select(columns), own.select(columns)], how="vertical_relaxed").with_row_index("at")
-    at = pl.col("at")
+    found = pl.concat([shown.select(columns), own.select(columns)], how="vertical_relaxed")
+    picks = Picks(*found["group", "finding", "opens"])
     distinct = ("who", "whom", "source_network", "target_network", "dst_port", "proto", "direction", "rare")
-    picks = [at.gather(pl.col(name).arg_unique().head(MAX_NAMED + 1)) for name in distinct]
-    picks += [at.gather(pl.col(name).fill_null(0).arg_max()) for name in ("amount", "score", "dst_port")]
-    picked = found.group_by("group", "finding", "opens").agg(pick.alias(str(n)) for n, pick in enumerate(picks))
-    places = (part.explode() if part.dtype == pl.List else part for part in picked[:, 3:])
-    return found[pl.concat(places).unique().sort()]
+    places = [picks.distinct(found[name], MAX_NAMED + 1) for name in distinct]
+    places += [picks.highest(found[name].fill_null(0)) for name in ("amount", "score", "dst_port")]
+    return found[united(len(found), *places)]
 
 
 def record(incidents: dict[int, Incident], rows: pl.DataFrame) -> None:

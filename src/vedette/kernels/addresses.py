@@ -6,9 +6,10 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 import numpy as np
 import polars as pl
 
-from vedette.kernels.distinct import as_bytes, distinct
+from vedette.kernels.index import distinct
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
+from vedette.kernels.words import as_bytes
 
 Network = IPv4Network | IPv6Network
 

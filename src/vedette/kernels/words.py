@@ -1,7 +1,9 @@
-"""Bytes eight or sixty-four at a time, for kernels. Nothing here checks bounds, so the text must end in PADDING."""
+"""Text for kernels. Those that read 8 or 64 bytes at a time check no bounds, so their text must end in PADDING."""
 
 from typing import Any
 
+import numpy as np
+import polars as pl
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -9,6 +11,13 @@ from numba.extending import intrinsic
 PADDING = bytes(64)
 
 _WORD, _BYTES = ir.IntType(64), ir.VectorType(ir.IntType(8), 64)
+
+
+def as_bytes(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The texts end to end in UTF-8, and the length of each. A null is empty."""
+    texts = texts.fill_null("") if texts.has_nulls() else texts
+    joined = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
+    return joined, texts.str.len_bytes().to_numpy(writable=True)
 
 
 def _load(context: Any, builder: Any, array_type: Any, arguments: Any, kind: Any) -> Any:

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from vedette.kernels.distinct import as_bytes
+from vedette.kernels.index import distinct
 from vedette.kernels.jit import helper, kernel
+from vedette.kernels.words import as_bytes
 from vedette.names.lists import Index, cached_index, warning_list
 
 DOMAIN_SCHEMA = pl.Schema(
@@ -46,9 +47,11 @@ def describe_domains(names: pl.Series) -> pl.DataFrame:
     is not public (`.lan`, `.arpa`) it is the last two labels. A bare suffix, a single label or an address is itself.
     `rank_tier` is the smallest of `RANK_TIERS` that lists this very domain, and `popular` says that there is one.
     """
-    names = names.cast(pl.String)
+    if names.null_count() == len(names):  # the lists need not even be opened
+        return DOMAIN_SCHEMA.to_frame().clear(len(names)).with_columns(pl.col(pl.Boolean).fill_null(False))
+    names, places = distinct(names.cast(pl.String))
     batches = [_describe(names.slice(start, _BATCH_ROWS), _index()) for start in range(0, len(names), _BATCH_ROWS)]
-    return pl.concat(batches) if batches else pl.DataFrame(schema=DOMAIN_SCHEMA)
+    return pl.concat(batches)[places]
 
 
 def _describe(names: pl.Series, index: Index) -> pl.DataFrame:

@@ -13,6 +13,7 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.connections import DAY, MINUTE, NAME_COLUMNS, SECOND, end_times, start_times
+from vedette.kernels.index import Index, distinct_keys
 from vedette.names.events import CLOCK, DISORDER, ID, LOGGED, NEVER
 
 _MIN_GROWTH = 100_000  # rows between two compactions, and at least half of those kept
@@ -106,17 +107,17 @@ class History(Table):
         """The latest value of each key at its time, unless that is older than `max_age`."""
         if not len(self):
             return self._rows["value"].clear(len(keys))
-        asked = keys.select(key=_hash(keys.columns)).with_columns(since=pl.Series(times))
-        is_recent = pl.col("since") - pl.col("last") <= self.max_age
-        places = _nearest(asked, self._rows.select("key", "since", "last"), "since", "backward", is_recent)
-        return self._rows["value"].gather(places)
+        known = (self._rows[name].to_numpy() for name in ("key", "since"))
+        places = _latest(keys.select(_hash(keys.columns)).to_series().to_numpy(), times, *known)
+        is_recent = times - self._rows["last"].to_numpy()[places] <= self.max_age
+        return self._rows["value"][_or_null(places, is_recent)]
 
     def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(key=_hash(self._keys))
 
     def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
         """A row that repeats the one before it only renews that one."""
-        order = rows.select(pl.arg_sort_by("key", "since", maintain_order=True)).to_series().to_numpy()
+        order = _by_key_and_time(rows["key"].to_numpy(), rows["since"].to_numpy())
         columns = rows.select("key", _hash(["value"]), "since", "last")
         key, value, since, last = (column.to_numpy()[order] for column in columns)
         repeats = (key[1:] == key[:-1]) & (value[1:] == value[:-1]) & (since[1:] - last[:-1] <= self.max_age)
@@ -139,31 +140,31 @@ class Handshakes(Table):
 
     def first(self, rows: pl.DataFrame, horizons: np.ndarray) -> pl.DataFrame:
         """The first event of each connection: by its id, or else by its endpoints and time."""
-        asked = rows.select(id=_id(), sensor=_sensor()).with_columns(horizon=pl.Series(horizons))
-        known = self._rows.select("id", CLOCK).with_row_index("place")
-        known = known.filter(pl.col("id").is_in(asked["id"].drop_nulls().implode())).unique("id", keep="first")
-        is_written = pl.col(CLOCK) <= pl.col("horizon")
-        by_id = asked.join(known, on="id", how="left", maintain_order="left")
-        places = by_id.select(pl.when(is_written).then("place")).to_series()
-        sensors = {*asked["sensor"].unique(), *self._rows["sensor"].unique()}
-        if len(sensors) > 1 or 0 in sensors:
-            since = pl.Series(start_times(rows) - _BEFORE_START)
-            until = pl.Series(end_times(rows) + _AFTER_END)
-            asked = asked.with_columns(*rows.select(key=_endpoints()), last=since, until=until)
-            events = self._rows.select("key", "last", CLOCK, theirs="sensor", time="last")
+        asked, known = rows.select(id=_id(), sensor=_sensor()), self._rows
+        sensor, theirs, clock = asked["sensor"].to_numpy(), known["sensor"].to_numpy(), known[CLOCK].to_numpy()
+        by_id = Index(known["id"].fill_null(0).to_numpy()).find(asked["id"].fill_null(1).to_numpy())
+        places = _or_null(by_id, clock[by_id] <= horizons)
+        if not sensor.min() == sensor.max() == theirs.min() == theirs.max() != 0:
+            keys, times = rows.select(_endpoints()).to_series().to_numpy(), known["last"].to_numpy()
+            # The next is the latest, once time runs backwards.
+            near = _latest(keys, _BEFORE_START - start_times(rows), known["key"].to_numpy()[::-1], -times[::-1])
+            near = np.where(near < 0, near, len(known) - 1 - near)
             # A sensor that gave both an id has said that they are different connections.
-            may_match = (pl.col("sensor") == 0) | (pl.col("sensor") != pl.col("theirs"))
-            fits = is_written & may_match & (pl.col("time") <= pl.col("until"))
-            places = places.fill_null(_nearest(asked, events, "last", "forward", fits))
+            may_match = (sensor == 0) | (sensor != theirs[near])
+            fits = (clock[near] <= horizons) & may_match & (times[near] <= end_times(rows) + _AFTER_END)
+            places = places.fill_null(_or_null(near, fits))
         ended = places.filter(~rows["partial"]) if "partial" in rows else places
-        self._rows = self._rows.with_columns(self._rows["joined"].clone().scatter(ended.drop_nulls(), True))
-        return self._rows.select(pl.col(self._values).gather(places))
+        joined = known["joined"].to_numpy(writable=True)
+        joined[ended.drop_nulls().to_numpy()] = True
+        self._rows = known.with_columns(joined=joined)
+        return known[self._values][places]
 
     def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(id=_id(), sensor=_sensor(), key=_endpoints())
 
     def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
-        return rows.filter(~pl.col("joined").any().over(pl.coalesce("id", "key")))
+        _, connections = distinct_keys(rows["id"].fill_null(rows["key"]).to_numpy())
+        return rows.filter(np.bincount(connections, rows["joined"].to_numpy())[connections] == 0)
 
 
 def counts_from() -> pl.Expr:
@@ -171,14 +172,27 @@ def counts_from() -> pl.Expr:
     return pl.max_horizontal(pl.col("ts").to_physical(), pl.col(LOGGED) - DISORDER)
 
 
-def _nearest(asked: pl.DataFrame, known: pl.DataFrame, time: str, strategy: Any, fits: pl.Expr) -> pl.Series:
-    """For each row `asked`, the place of the row `known` that has its `key` and is next in time, if that `fits`."""
-    places = pl.Series(dtype=pl.UInt32).clear(len(asked))
-    known = known.with_row_index("place").filter(pl.col("key").is_in(asked["key"].implode()))
-    asked = asked.with_row_index("order").filter(pl.col("key").is_in(known["key"].implode()))
-    asked, known = (side.sort(time, maintain_order=True) for side in (asked, known))
-    found = asked.join_asof(known, on=time, by="key", strategy=strategy, check_sortedness=False).filter(fits)
-    return places.scatter(found["order"], found["place"])
+def _by_key_and_time(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The order that puts equal keys together, each by time, and leaves ties as they are."""
+    by_time = np.argsort(times, kind="stable")
+    packed = distinct_keys(keys)[1][by_time].astype(np.int64) << 32 | np.arange(len(keys))
+    return by_time[np.sort(packed) & 0xFFFFFFFF]
+
+
+def _latest(keys: np.ndarray, times: np.ndarray, known_keys: np.ndarray, known_times: np.ndarray) -> np.ndarray:
+    """For each key and time, the place of the latest known one that has that key and is not later, or -1."""
+    known = np.flatnonzero(Index(keys).find(known_keys) >= 0)
+    keys = np.concatenate([known_keys[known], keys])
+    order = _by_key_and_time(keys, np.concatenate([known_times[known], times]))
+    latest = order[np.maximum.accumulate(np.where(order < len(known), np.arange(len(order)), 0))]
+    latest[(latest >= len(known)) | (keys[latest] != keys[order])] = len(known)
+    places = np.empty(len(order), np.int64)
+    places[order] = np.append(known, -1)[latest]
+    return places[len(known) :]
+
+
+def _or_null(places: np.ndarray, fits: np.ndarray) -> pl.Series:
+    return pl.Series(places.astype(np.uint32)).set(pl.Series((places < 0) | ~fits), None)
 
 
 def _hash(columns: Any) -> pl.Expr:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from vedette.kernels.distinct import distinct_keys
+from vedette.kernels.index import distinct_keys
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
 from vedette.kernels.words import PADDING, count_bits, lowest_bit, matches, word_at

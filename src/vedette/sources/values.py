@@ -91,8 +91,12 @@ def addresses(column: pl.Series) -> pl.Series:
 
 def address_lists(lists: pl.Series) -> pl.Series:
     """Lists of text, with only the addresses left in them."""
-    item = pl.when(pl.element().str.contains(r"^[0-9.]+$|^[0-9a-fA-F:.]*:[0-9a-fA-F:.]*$")).then(pl.element())
-    return lists.list.eval(item.map_batches(addresses, pl.String, is_elementwise=True)).list.drop_nulls()
+    items = lists.explode().unique().drop_nulls()
+    likely = items.filter(items.str.contains(r"^[0-9.]+$|^[0-9a-fA-F:.]*:[0-9a-fA-F:.]*$"))
+    spelled = addresses(likely)
+    if len(likely) < len(items) or not spelled.equals(likely):
+        lists = lists.list.eval(pl.element().replace_strict(likely, spelled, default=None))
+    return lists.list.drop_nulls()
 
 
 def address(text: str) -> str | None:

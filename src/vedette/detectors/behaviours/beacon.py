@@ -18,8 +18,9 @@ from vedette.detectors.behaviour import (
 )
 from vedette.features.rhythm import Rhythms
 from vedette.features.selection import Selection
-from vedette.features.summaries import Shed, Totals, combine
+from vedette.features.summaries import Shed, Totals
 from vedette.incidents.incident import LOW, MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import span
 
 

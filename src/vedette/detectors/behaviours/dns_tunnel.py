@@ -7,7 +7,8 @@ import polars as pl
 
 from vedette.detectors.behaviour import FAMILIAR, Behaviour, Evidence, Row, doublings, elapsed
 from vedette.features.selection import Selection
-from vedette.features.summaries import Distinct, Shed, Totals, combine
+from vedette.features.summaries import Distinct, Shed, Totals
+from vedette.kernels.index import combine
 from vedette.text import counted
 
 DATA_TYPES = ("TXT", "NULL", "PRIVATE", "KEY", "ANY", "*")  # records that can hold anything

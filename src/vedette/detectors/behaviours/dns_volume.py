@@ -7,8 +7,9 @@ import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
 from vedette.features.selection import Selection
-from vedette.features.summaries import Distinct, Shed, Totals, combine
+from vedette.features.summaries import Distinct, Shed, Totals
 from vedette.incidents.incident import LOW, MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import counted, size
 
 

@@ -7,8 +7,9 @@ import polars as pl
 from vedette.connections import MINUTE
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, beyond_usual, elapsed, retrying
 from vedette.features.selection import Selection
-from vedette.features.summaries import Shed, Totals, combine
+from vedette.features.summaries import Shed, Totals
 from vedette.incidents.incident import MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import counted
 
 

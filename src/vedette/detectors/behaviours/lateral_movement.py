@@ -8,8 +8,9 @@ import polars as pl
 from vedette.detectors.baseline import Known, Precedent, Table
 from vedette.detectors.behaviour import KEPT, Evidence, Probing, Row
 from vedette.features.selection import Rows, Selection
-from vedette.features.summaries import Distinct, Shed, combine
+from vedette.features.summaries import Distinct, Shed
 from vedette.incidents.incident import LOW, MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import counted, size
 
 SERVICES = {445: "SMB", 139: "NetBIOS", 135: "RPC", 5985: "WinRM", 5986: "WinRM", 3389: "RDP", 22: "SSH", 5900: "VNC"}

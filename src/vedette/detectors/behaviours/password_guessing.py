@@ -6,7 +6,8 @@ import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
 from vedette.features.selection import Selection
-from vedette.features.summaries import Shed, Totals, combine
+from vedette.features.summaries import Shed, Totals
+from vedette.kernels.index import combine
 from vedette.text import counted
 
 # Mail and file clients log in all day, so their services are left to the sweep and to lateral movement.

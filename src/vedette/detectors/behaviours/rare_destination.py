@@ -8,7 +8,8 @@ import polars as pl
 from vedette.connections import HOUR, MINUTE
 from vedette.detectors.behaviour import Behaviour, Evidence, Row, beyond_usual, channel_keys, elapsed
 from vedette.features.selection import Selection
-from vedette.features.summaries import Distinct, Shed, Totals, combine
+from vedette.features.summaries import Distinct, Shed, Totals
+from vedette.kernels.index import combine
 from vedette.text import counted, size
 
 

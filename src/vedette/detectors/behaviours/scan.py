@@ -6,7 +6,8 @@ import polars as pl
 
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
 from vedette.features.selection import Selection
-from vedette.features.summaries import Distinct, Shed, combine
+from vedette.features.summaries import Distinct, Shed
+from vedette.kernels.index import combine
 from vedette.text import counted
 
 

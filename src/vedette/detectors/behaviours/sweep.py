@@ -7,8 +7,9 @@ import polars as pl
 from vedette.detectors.behaviour import FAMILIAR, Evidence, Probing, Row, beyond_usual, elapsed, housekeeping
 from vedette.detectors.behaviours.lateral_movement import SERVICES
 from vedette.features.selection import Selection
-from vedette.features.summaries import Distinct, Shed, combine
+from vedette.features.summaries import Distinct, Shed
 from vedette.incidents.incident import LOW, MEDIUM
+from vedette.kernels.index import combine
 from vedette.text import counted
 
 

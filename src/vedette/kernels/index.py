@@ -1,0 +1,125 @@
+"""Columns of 64-bit keys: making them, finding them, and numbering the different ones to work on each just once.
+
+An index is open-addressed. It holds places in an array of keys, plus one, and 0 where it is free.
+"""
+
+import secrets
+
+import numpy as np
+import polars as pl
+
+from vedette.kernels.jit import helper, kernel
+from vedette.kernels.prefetch import prefetch
+
+AHEAD = 8  # rows by which memory is prefetched
+_SEED = secrets.randbits(63)
+
+Column = np.ndarray | pl.Series
+
+
+class Index:
+    """Where each of a fixed set of keys stands. Of equal keys, the first counts."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys, self._index = np.array(keys, np.uint64), np.zeros(2 << len(keys).bit_length(), np.int32)
+        build(self._keys, self._index)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key, or -1."""
+        places = np.empty(len(keys), np.int32)
+        _find(as_keys(keys), self._index, self._keys, places)
+        return places
+
+    def values(self, keys: np.ndarray, values: np.ndarray, default: float = 0) -> np.ndarray:
+        """For each key, its entry in `values`, or the default."""
+        return np.append(values, np.array(default, values.dtype)).take(self.find(keys))
+
+
+def as_keys(ids: Column) -> np.ndarray:
+    """The one type that kernels are compiled for. Such data is not copied."""
+    keys = np.ascontiguousarray(ids.to_numpy() if isinstance(ids, pl.Series) else ids, np.uint64).view()
+    keys.flags.writeable = False
+    return keys
+
+
+def hashes(column: pl.Series) -> np.ndarray:
+    """A key for each value, null included. They differ from one process to the next."""
+    return column.to_physical().hash(_SEED).to_numpy()
+
+
+def combine(first: Column, *others: Column | int) -> np.ndarray:
+    """One key per row from several ids, of which at least one must have been hashed with a secret seed."""
+    key = np.zeros(len(first), np.uint64)
+    for each in (first, *others):
+        _mix_in(key, as_keys(np.full(len(key), each) if isinstance(each, int) else each))
+    return key
+
+
+def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each different key's first occurrence, and for every key, its number among those. Both uint32."""
+    firsts, codes = np.empty((2, len(keys)), np.uint32)
+    index, different = np.zeros(2 << len(keys).bit_length(), np.int32), np.empty(len(keys), np.uint64)
+    return firsts[: _number(as_keys(keys), index, different, firsts, codes)], codes
+
+
+def distinct(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The different values in the order of their first occurrence, and each row's place among them."""
+    firsts, codes = distinct_keys(hashes(column))
+    return column[firsts], codes
+
+
+@helper
+def start(key: np.uint64, index: np.ndarray) -> np.uint64:
+    """Where the search for a key begins."""
+    return key >> np.uint64(1) & np.uint64(len(index) - 1)
+
+
+@helper
+def probe(key: np.uint64, index: np.ndarray, keys: np.ndarray) -> np.uint64:
+    """The key's place in the index, or the free place where it would go."""
+    at = start(key, index)
+    while index[at] and keys[np.uint64(index[at] - 1)] != key:
+        at = at + np.uint64(1) & np.uint64(len(index) - 1)
+    return at
+
+
+@helper
+def enter_all(keys: np.ndarray, index: np.ndarray) -> None:
+    for slot in range(len(keys)):
+        prefetch(index, start(keys[min(slot + 2 * AHEAD, len(keys) - 1)], index))
+        at = probe(keys[slot], index, keys)
+        index[at] = index[at] or slot + 1
+
+
+@kernel(_nrt=False)
+def build(keys: np.ndarray, index: np.ndarray) -> None:
+    """Fill an empty index."""
+    enter_all(keys, index)
+
+
+@kernel(_nrt=False)
+def _find(wanted: np.ndarray, index: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
+    for row in range(len(wanted)):
+        if row + 2 * AHEAD < len(wanted):
+            prefetch(index, start(wanted[row + 2 * AHEAD], index))
+            prefetch(keys, index[start(wanted[row + AHEAD], index)] - 1)
+        places[row] = index[probe(wanted[row], index, keys)] - 1
+
+
+@kernel(_nrt=False)
+def _number(keys: np.ndarray, index: np.ndarray, different: np.ndarray, firsts: np.ndarray, codes: np.ndarray) -> int:
+    count = 0
+    for row in range(len(keys)):
+        at = probe(keys[row], index, different)
+        if not index[at]:
+            different[count], firsts[count] = keys[row], row
+            index[at] = count = count + 1
+        codes[row] = index[at] - 1
+    return count
+
+
+@kernel(_nrt=False)
+def _mix_in(keys: np.ndarray, ids: np.ndarray) -> None:
+    for row in range(len(keys)):
+        key = (keys[row] ^ ids[row]) * np.uint64(0x9E3779B97F4A7C15)
+        keys[row] = key ^ key >> np.uint64(32)
