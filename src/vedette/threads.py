@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 _TIMEOUT_SECONDS = 1.0
 
 
-def ahead(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
+def ahead(items: Iterable[Item], depth: int = 1) -> Generator[Item, None, None]:
     """Yield `items`, made in another thread up to `depth` ahead.
 
     An error arrives after the items that came before it. When the consumer stops, `items` is closed in its thread.

@@ -3,7 +3,9 @@
 Commands import the library inside their bodies, so that `--help` does not wait for Polars or Numba.
 """
 
+import ctypes
 import gc
+import platform
 import sys
 from typing import Annotated
 
@@ -30,6 +32,8 @@ from vedette.cli.command import adopt
 from vedette.cli.process_title import hide_secrets
 from vedette.errors import UsageError, VedetteError
 from vedette.version import __version__
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # malloc.h
 
 app = typer.Typer(
     help="Learn what one network's traffic looks like, and report what does not belong.",
@@ -60,7 +64,15 @@ def _options(
     display.show_log()
 
 
+def _reuse_memory() -> None:
+    """By default glibc returns each batch's arrays to the system, and keeps a heap per thread. See mallopt(3)."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
 def main() -> None:
+    _reuse_memory()
     gc.set_threshold(100_000)  # importing makes a million objects and no garbage
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -22,8 +22,8 @@ class Profile:
         A host that training never saw, such as a new laptop, is held to the ports that any host used.
         """
         host, host_use, use, peer = _keys_of(rows)
-        held_to = np.where(self._known.find(host) >= 0, host_use, use)
-        return self._known.find(held_to) < 0, self._known.find(peer) < 0
+        np.copyto(use, host_use, where=self._known.find(host) >= 0)
+        return self._known.find(use) < 0, self._known.find(peer) < 0
 
 
 def _keys_of(rows: pl.DataFrame) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Text for kernels. Those that read 8 or 64 bytes at a time check no bounds, so their text must end in PADDING."""
+"""Text for kernels. A text that is read 8 or 64 bytes at a time must have at least that many."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-PADDING = bytes(64)
+from vedette.kernels.jit import helper
 
 _WORD, _BYTES = ir.IntType(64), ir.VectorType(ir.IntType(8), 64)
 
@@ -26,7 +26,6 @@ def _load(context: Any, builder: Any, array_type: Any, arguments: Any, kind: Any
 
 
 def _word_at(typing_context: Any, text: Any, at: Any) -> Any:
-    """`text[at : at + 8]` as a little-endian number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _load(context, builder, text, arguments, _WORD)
@@ -35,7 +34,6 @@ def _word_at(typing_context: Any, text: Any, at: Any) -> Any:
 
 
 def _matches(typing_context: Any, text: Any, at: Any, byte: Any) -> Any:
-    """A bit for each of the 64 bytes from `at` on, set where it is `byte`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_BYTES(ir.Undefined), arguments[2], ir.IntType(32)(0))
@@ -57,5 +55,19 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
 
 lowest_bit: Any = intrinsic(_lowest_bit)
 count_bits: Any = intrinsic(_count_bits)
-word_at: Any = intrinsic(_word_at)
-matches: Any = intrinsic(_matches)
+_unchecked_word_at: Any = intrinsic(_word_at)
+_unchecked_matches: Any = intrinsic(_matches)
+
+
+@helper
+def word_at(text: np.ndarray, at: int) -> np.uint64:
+    """`text[at : at + 8]` as a little-endian number."""
+    inside = min(at, len(text) - 8)
+    return _unchecked_word_at(text, inside) >> np.uint64(8 * (at - inside))
+
+
+@helper
+def matches(text: np.ndarray, at: int, byte: np.uint8) -> np.uint64:
+    """A bit for each byte of `text[at : at + 64]`, set where it is `byte`."""
+    inside = min(at, len(text) - 64)
+    return _unchecked_matches(text, inside, byte) >> np.uint64(at - inside)

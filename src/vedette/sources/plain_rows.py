@@ -14,7 +14,7 @@ import polars as pl
 from vedette.kernels.index import distinct_keys
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
-from vedette.kernels.words import PADDING, count_bits, lowest_bit, matches, word_at
+from vedette.kernels.words import count_bits, lowest_bit, matches, word_at
 
 _INTEGER, _FLOAT, _TEXT = range(3)
 _CHUNK_CELLS = 4096  # found at a time, so that their text is still in the processor's cache when it is read
@@ -29,16 +29,16 @@ def read(
     block: bytes, names: Sequence[str], types: Mapping[str, Any], enums: Collection[str], separator: str, unset: str
 ) -> pl.DataFrame | None:
     """The columns of `types`, or None. Text in `enums` may come as an Enum. `unset` is one character, or none."""
-    if b"\r" in block or len(unset.encode()) > 1 or len(separator.encode()) > 1:
+    if len(block) < 64 or b"\r" in block or len(unset.encode()) > 1 or len(separator.encode()) > 1:
         return None
     kinds = [{pl.Int64: _INTEGER, pl.Float64: _FLOAT}.get(dtype, _TEXT) for dtype in types.values()]
     wanted = np.array([list(map(names.index, types)), kinds])
-    text, ends = np.frombuffer(block + PADDING, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 64, np.int64)
+    text, ends = np.frombuffer(block, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 64, np.int64)
     lines = _count_lines(text)
     # Each column's numbers, -1 where there is none; for text, each cell's hash and where it starts.
     cells, starts = np.empty((len(kinds), lines), np.int64), np.empty((len(kinds), lines), np.uint32)
     layout = (len(names), np.uint8(ord(separator)), ord(unset) if unset else -1, _SEED)
-    if not _scan(text, len(block), *layout, wanted, ends, cells, cells.view(np.float64), starts):
+    if not _scan(text, *layout, wanted, ends, cells, cells.view(np.float64), starts):
         return None
     columns = []
     for name, kind, values, places in zip(types, kinds, cells, starts, strict=True):
@@ -48,9 +48,8 @@ def read(
             continue
         firsts, codes = distinct_keys(values.view(np.uint64))
         joined = _joined(text, places[firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
-        blank = any(f"\n{word}\n" in "\n" + joined for word in ("", unset))
         texts = pl.Series(name, [joined]).str.split("\n")[0][:-1].alias(name)
-        texts = texts.set(texts.is_in(["", unset]), None) if blank else texts
+        texts = texts.set(texts.is_in(["", unset]), None)
         if name in enums and joined.isascii():
             texts = texts.cast(pl.Enum(texts.drop_nulls()))
         columns.append(texts[codes])
@@ -60,20 +59,20 @@ def read(
 @kernel(_nrt=False)
 def _count_lines(text: np.ndarray) -> int:
     count = 0
-    for at in range(0, len(text) - len(PADDING), 64):
+    for at in range(0, len(text), 64):
         count += count_bits(matches(text, at, np.uint8(_NEWLINE)))
     return count
 
 
 @kernel(_nrt=False)
 def _scan(
-    text: np.ndarray, size: int, width: int, separator: np.uint8, unset: int, seed: np.uint64, wanted: np.ndarray,
+    text: np.ndarray, width: int, separator: np.uint8, unset: int, seed: np.uint64, wanted: np.ndarray,
     ends: np.ndarray, cells: np.ndarray, floats: np.ndarray, starts: np.ndarray,
 ) -> bool:  # fmt: skip
     """Whether every line has `width` cells and every number is plain. `ends[0]` is the end of the cell before."""
     at, row, count, ends[0] = 0, 0, 1, -1
-    while at < size:
-        while at < size and count <= max(_CHUNK_CELLS, width):
+    while at < len(text):
+        while at < len(text) and count <= max(_CHUNK_CELLS, width):
             bits = matches(text, at, separator) | matches(text, at, np.uint8(_NEWLINE))
             while bits:
                 ends[np.uint64(count)] = at + lowest_bit(bits)
