@@ -44,7 +44,7 @@ def outputs(name):
     )
     return [
         *map(form.incident, incidents),
-        *(line for frame in frames for line in form.rows(frame, False).splitlines()),
+        *(line for frame in frames for line in form.rows(frame, False).decode().splitlines()),
     ]
 
 
@@ -75,12 +75,12 @@ def test_an_incident_is_one_line_that_says_what_and_why(name, kind):
 @pytest.mark.parametrize("frame", [MIXED, TABLE], ids=["traffic", "table"])
 def test_rows_are_a_line_each_however_they_are_batched(name, frame):
     form = FORMATS[name]
-    whole = form.rows(frame, True)
+    whole = form.rows(frame, True).decode()
     assert whole.count("\n") == len(frame) + bool(form.header)
     assert whole.count("3fa2") == len(frame)
-    assert form.rows(frame.clear(), False) == form.rows(pl.DataFrame(), True) == ""
+    assert form.rows(frame.clear(), False) == form.rows(pl.DataFrame(), True) == b""
     if frame is MIXED:
-        assert whole == "".join(form.rows(part, not place) for place, part in enumerate(frame.iter_slices(1)))
+        assert whole == "".join(form.rows(part, not place).decode() for place, part in enumerate(frame.iter_slices(1)))
 
 
 @every_format
@@ -92,7 +92,7 @@ def test_a_strangers_text_stays_text(name, text):
     written = (
         form.incident(table_incident(text))
         + "\n"
-        + "".join(form.rows(flagged(rows, text), True) for rows in (table, traffic))
+        + "".join(form.rows(flagged(rows, text), True).decode() for rows in (table, traffic))
     )
     lines = written.split("\n")[:-1]
     assert len(lines) == 3 + 2 * bool(form.header)
@@ -122,7 +122,7 @@ def test_csv_reads_back():
     assert datetime.fromisoformat(row["start"]).timestamp() == incident.start
     assert (row["sources"].split(), int(row["source_count"])) == (incident.sources, incident.source_count)
     assert [example["src_ip"] for example in json.loads(row["examples"])] == incident.sources[:3]
-    assert pl.read_csv(form.rows(MIXED, True).encode(), schema=MIXED.cast({"label": pl.String}).schema).equals(MIXED)
+    assert pl.read_csv(form.rows(MIXED, True), schema=MIXED.cast({"label": pl.String}).schema).equals(MIXED)
 
 
 def test_eve_keeps_to_suricatas_schema():

@@ -14,11 +14,23 @@ def is_text(column: pl.Series) -> bool:
     return column.dtype in (pl.String, pl.Enum, pl.Categorical)
 
 
+def condensed(column: pl.Series) -> pl.Series:
+    """Just the first value, if all are the same. In a scan or a flood, most columns are so."""
+    first = column.head(1)
+    return first if first.equals(column.tail(1)) and column.eq_missing(first).all() else column
+
+
+def by_second(times: pl.Series, form: str) -> pl.Series:
+    """Times in a form without a fraction. Each run of rows in one second is written once."""
+    seconds = times.dt.epoch("s").rle_id()
+    return times.filter(seconds.is_first_distinct()).dt.to_string(form).gather(seconds)
+
+
 def rewritten(column: pl.Series, pattern: str, change: Callable[[str], str]) -> pl.Series:
     """Apply `change` to the text values in which `pattern` is found."""
     if not is_text(column):
         return column
-    values = column.dtype.categories if isinstance(column.dtype, pl.Enum) else column.cast(pl.String)
+    values = column.dtype.categories if isinstance(column.dtype, pl.Enum) else condensed(column.cast(pl.String))
     found = values.filter(values.str.contains(pattern)).unique()
     return column.cast(pl.String).replace(found, [change(text) for text in found]) if len(found) else column
 

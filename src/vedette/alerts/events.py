@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from vedette.alerts.cells import NOT_PLAIN, is_text, rewritten
+from vedette.alerts.cells import NOT_PLAIN, by_second, condensed, is_text, rewritten
 from vedette.connections import SECOND, WITH_PORTS
 from vedette.incidents.capture_filter import capture_filter
 from vedette.incidents.incident import UNUSUAL, Incident
@@ -101,11 +101,11 @@ class Event:
                 "icmp_type": pl.when(proto == "icmp").then("src_port"),
                 "ipv6": pl.col("src_ip").str.contains(":", literal=True),
             }
-            facts["time"] = facts["start"] = _iso_times(start)
+            facts["time"] = facts["start"] = pl.lit(_iso_times(frame["ts"]))
             if "duration" in frame:
                 microseconds = (pl.col("duration") * SECOND).round().cast(pl.Int64, strict=False)
                 facts |= {
-                    "end": _iso_times(start + pl.duration(microseconds=microseconds)),
+                    "end": pl.lit(_iso_times(frame.select(start + pl.duration(microseconds=microseconds)).to_series())),
                     "nanoseconds": microseconds * 1000,
                 }
         details = {
@@ -239,7 +239,7 @@ def json_line(tree: Any) -> str:
 
 
 def json_lines(tree: dict[str, Any]) -> pl.Expr:
-    """The same for a tree with Series in it: a line for each of their rows."""
+    """The same for a tree with Series in it: a line for each of their rows, or one if they are all the same."""
     return _joined(_pieces(_pruned(tree)), ignore_nulls=True)
 
 
@@ -249,24 +249,29 @@ def _pieces(tree: Any) -> list[str | pl.Series]:
         pieces: list[str | pl.Series] = []
         # Each member but the first brings its comma, so a larger object must begin with one that is never missing.
         for key, value in tree.items():
+            if (gaps := _gaps(value)) == 1:
+                continue
             member = [("," if pieces else "{") + json.dumps(key) + ":", *_pieces(value)]
-            pieces += [pl.select(_joined(member, ignore_nulls=False)).to_series()] if _has_gaps(value) else member
+            pieces += [pl.select(_joined(member, ignore_nulls=False)).to_series()] if gaps else member
         return [*pieces, "}"]
     if isinstance(tree, list) and isinstance(tree[0], pl.Series):
         return ["[", *_pieces(tree[0]), "]"]
     if not isinstance(tree, pl.Series):
         return [json_line(tree)]
-    if tree.dtype.is_numeric() or tree.dtype == pl.Boolean:
-        return [tree]
-    text = tree if is_text(tree) else tree.cast(pl.String)
-    return ['"', rewritten(text, rf'["\\]|{NOT_PLAIN}', lambda text: json.dumps(text)[1:-1]), '"']
+    column = condensed(tree)
+    if not (is_bare := column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        column = column if is_text(column) else column.cast(pl.String)
+        column = rewritten(column, rf'["\\]|{NOT_PLAIN}', lambda text: json.dumps(text)[1:-1])
+    value = column.cast(pl.String).item() if len(column) < len(tree) else column
+    return [value] if is_bare else ['"', value, '"']
 
 
-def _has_gaps(value: Any) -> bool:
+def _gaps(value: Any) -> float:
+    """The share of the rows that lack a value."""
     if isinstance(value, dict):  # an object with one member is missing where that is
-        return len(value) == 1 and _has_gaps(*value.values())
+        return _gaps(*value.values()) if len(value) == 1 else 0
     column = value[0] if isinstance(value, list) else value
-    return isinstance(column, pl.Series) and column.has_nulls()
+    return column.null_count() / len(column) if isinstance(column, pl.Series) else 0
 
 
 def _joined(pieces: list[str | pl.Series], *, ignore_nulls: bool) -> pl.Expr:
@@ -293,8 +298,9 @@ def _pruned(tree: Any) -> Any:
     return None if isinstance(tree, float) and not math.isfinite(tree) else tree
 
 
-def _iso_times(times: pl.Expr) -> pl.Expr:
-    return times.dt.replace_time_zone(None).dt.to_string("iso:strict")
+def _iso_times(times: pl.Series) -> pl.Series:
+    fraction = (times.dt.epoch("us") % SECOND + SECOND).cast(pl.String).str.slice(1)
+    return by_second(times, "%Y-%m-%dT%H:%M:%S.") + fraction
 
 
 def _zoned(time: Any, zone: str) -> Any:
@@ -309,6 +315,9 @@ def _apply(function: Callable[..., Any], *values: Any) -> Any:
     """Call a function on plain values, or once on each distinct row of some Series."""
     if not isinstance(values[0], pl.Series):
         return None if values[0] is None else function(*values)
+    if all(len(condensed(column)) == 1 for column in values):
+        row = [column[0] for column in values]
+        return pl.repeat(None if None in row else function(*row), len(values[0]), eager=True)
     rows = pl.DataFrame(values)
     distinct = rows.unique().drop_nulls()
     results = distinct.with_columns(result=pl.Series([function(*row) for row in distinct.iter_rows()]))

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from vedette.alerts import events
-from vedette.alerts.cells import NOT_PLAIN, rewritten, safe_cell, spreadsheet_safe
+from vedette.alerts.cells import NOT_PLAIN, by_second, rewritten, safe_cell, spreadsheet_safe
 from vedette.connections import WITH_PORTS
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
@@ -25,7 +25,7 @@ class Format(Protocol):
     def incident(self, incident: Incident) -> str:
         """One line, without a newline."""
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> str:
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
         """A line for each row, each with its newline. The `first` rows of an output bring their own header.
 
         The frame has a source's columns, then `verdict`, `score`, `incident` and `reason`.
@@ -45,9 +45,9 @@ class Text:
         )  # fmt: skip
         return printable("  ".join(filter(None, parts)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> str:
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
         if frame.is_empty():
-            return ""
+            return b""
         frame = pl.DataFrame([rewritten(column, NOT_PLAIN, printable) for column in frame])
         outcome = [
             pl.col("incident"),
@@ -56,7 +56,7 @@ class Text:
         ]
         if events.is_traffic(frame):
             parts = [
-                pl.col("ts").dt.strftime(wording.TIME),
+                by_second(frame["ts"], wording.TIME),
                 *outcome,
                 route(frame),
                 *(["state"] if "state" in frame else []),
@@ -97,8 +97,8 @@ class Csv:
         cells, at = [_cell(values[name]) for name in self._COLUMNS], self._COLUMNS.index("cluster")
         return _csv_line([*cells[:at], ""]), _csv_line(["", *cells[at + 1 :]])
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> str:
-        return spreadsheet_safe(frame).write_csv(include_header=first) if frame.width else ""
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
+        return _written(spreadsheet_safe(frame), include_header=first) if frame.width else b""
 
 
 @dataclass
@@ -109,8 +109,8 @@ class Json:
     def incident(self, incident: Incident) -> str:
         return events.json_line(self.layout(events.Event.of_incident(incident)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> str:
-        return lines(frame, events.json_lines(self.layout(events.Event.of_rows(frame)))) if len(frame) else ""
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
+        return lines(frame, events.json_lines(self.layout(events.Event.of_rows(frame)))) if len(frame) else b""
 
 
 FORMATS: dict[str, Format] = {"text": Text(), "csv": Csv(), "eve": Json(events.eve), "ecs": Json(events.ecs)}
@@ -139,5 +139,10 @@ def _cell(value: Any) -> Any:
     return safe_cell(value) if isinstance(value, str) else value
 
 
-def lines(frame: pl.DataFrame, line: pl.Expr) -> str:
-    return frame.select(line.str.join("\n")).item() + "\n"
+def lines(frame: pl.DataFrame, line: pl.Expr) -> bytes:
+    return _written(frame.with_columns(line.alias("#line")).select("#line"), include_header=False, quote_style="never")
+
+
+def _written(frame: pl.DataFrame, **options: Any) -> bytes:
+    frame.write_csv(stream := io.BytesIO(), **options)
+    return stream.getvalue()

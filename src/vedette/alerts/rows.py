@@ -30,4 +30,6 @@ def row_lines(rows: pl.DataFrame) -> str:
             pl.format("{} bytes out, {} back", "src_bytes", "dst_bytes"),
         )
         parts = [route(rows), *(part for part in details if set(part.meta.root_names()) <= set(rows.columns))]
-    return lines(rows, pl.concat_str(pl.col("ts").dt.strftime(TIME), *parts, separator="  ", ignore_nulls=True))
+    return lines(
+        rows, pl.concat_str(pl.col("ts").dt.strftime(TIME), *parts, separator="  ", ignore_nulls=True)
+    ).decode()

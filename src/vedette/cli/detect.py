@@ -1,7 +1,9 @@
 """`vedette detect`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,8 +33,13 @@ from vedette.errors import UsageError
 from vedette.files import write_atomically
 from vedette.store.store import KEEP
 from vedette.text import counted
+from vedette.threads import in_parallel
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from vedette.alerts.formats import Format as AlertWriter
+    from vedette.detector.pipeline import Pipeline
     from vedette.sources.reading import Input
 
 ALERTED = 3  # the exit code of --fail-on-alert
@@ -119,24 +126,36 @@ def detect(
             account, steps = pipeline.account, pipeline.run(source, ids=ids)
             write = stack.enter_context(write_atomically(output)).write if output else _print
         stack.enter_context(display.reading(source))
-        headed = False
-        for step in steps:
-            if each and pipeline and len(step.flagged):
-                write(form.rows(pipeline.each(step.flagged), not headed).encode())
-                headed = True
-            elif not each and step.closed:
-                header = [form.header] if form.header and not headed else []
-                write("\n".join([*header, *map(form.incident, enriched(step.closed, owners)), ""]).encode())
-                headed = True
-            incidents, rows = incidents + len(step.closed), rows + len(step.flagged)
-        if form.header and not (headed or each or state):
-            write(form.header.encode() + b"\n")
+
+        def texts() -> Iterator[Callable[[], bytes]]:
+            """The output in pieces, each yet to be put into words."""
+            nonlocal incidents, rows
+            headed = False
+            for step in steps:
+                if each and pipeline and len(step.flagged):
+                    yield partial(_flagged_lines, form, pipeline, step.flagged, not headed)
+                    headed = True
+                elif not each and step.closed:
+                    header = [form.header] if form.header and not headed else []
+                    yield "\n".join([*header, *map(form.incident, enriched(step.closed, owners)), ""]).encode
+                    headed = True
+                incidents, rows = incidents + len(step.closed), rows + len(step.flagged)
+            if form.header and not (headed or each or state):
+                yield (form.header + "\n").encode
+
+        # With a state, the model may change between steps.
+        for text in in_parallel(call, texts()) if each and not state else map(call, texts()):
+            write(text)
     for line in account.lines()[1:]:
         display.say(line)
     noun = "new incident" if state else "incident"
     display.say(f"{counted(incidents, noun)}, of {counted(rows, 'row')}." if incidents else f"No {noun}s.")
     if (incidents or late) and fail_on_alert:
         raise Exit(ALERTED)
+
+
+def _flagged_lines(form: "AlertWriter", pipeline: "Pipeline", flagged: "pl.DataFrame", first: bool) -> bytes:
+    return form.rows(pipeline.each(flagged), first)
 
 
 def _print(text: bytes) -> None:

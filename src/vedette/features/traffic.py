@@ -18,6 +18,9 @@ _PORTS = 65536  # a `port_id` is a protocol's place in its table times this, plu
 _ENUMS = {name: dtype for name, dtype in SCHEMA.items() if dtype == pl.Enum} | {"direction": DIRECTIONS}
 
 
+whole = "{:,.0f}".format
+
+
 class Habit(NamedTuple):
     """How much a feature makes a new peer count."""
 
@@ -38,7 +41,7 @@ class Feature(NamedTuple):
 
     weight: float
     phrase: str  # with {value}, {port}, and {s} for a plural
-    show: Callable[[Any], str] = "{:,.0f}".format
+    show: Callable[[Any], str] = whole
     unit: float = 1
     needs: str | None = None  # the schema column it comes from, if not every source has it
     family: str | None = None  # features that say much the same; a description takes the strongest of each

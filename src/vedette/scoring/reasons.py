@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from vedette.features.traffic import Feature
+from vedette.features.wording import distinct
 from vedette.incidents.incident import Reason
+from vedette.kernels.jit import kernel
 from vedette.model.data import Model
 
 MAX_REASONS = 3
@@ -16,6 +18,7 @@ _MIN_SHARE = 0.1  # of the strongest feature's share, for a further reason to be
 # A number inside the prototype's own range explains little, and one beyond anything normal explains best.
 _IN_RANGE_WEIGHT, _ABOVE_MAX_WEIGHT = 0.05, 2
 _UNSEEN = 1e-3  # a category's entry in every normal prototype is below this if normal rows never had it
+_BLOCK = 2048  # rows whose terms stay in the processor's cache
 
 
 class Shares(NamedTuple):
@@ -42,21 +45,28 @@ class Explainer(ABC):
         return explained
 
     def strongest(self, rows: pl.DataFrame) -> pl.Series:
-        """The first reason of every row, as text. Each distinct reason is worded once."""
+        """The first reason of every row, as text. Each case is worded once, and filled in with its rows' values."""
         names, shares, prototypes = self._shares(rows)
         strongest = shares.argmax(axis=1)
-        reasons = pl.repeat(None, len(rows), dtype=pl.String, eager=True).alias("reason")
-        for place in np.unique(strongest).tolist():
-            which = np.flatnonzero(strongest == place)
-            needed = [name for name in self._depends_on(names[place]) if name in rows]
-            facts = rows[needed][which].with_columns(prototype=prototypes[which])
-            distinct = facts.unique()
-            texts = [str(self._reason(names[place], row, row["prototype"])) for row in distinct.iter_rows(named=True)]
-            worded = facts.join(
-                distinct.with_columns(text=pl.Series(texts)), on=facts.columns, nulls_equal=True, maintain_order="left"
+        places, texts = [], []
+        for place in np.flatnonzero(np.bincount(strongest)).tolist():
+            name, which = names[place], np.flatnonzero(strongest == place)
+            own, nearest = (
+                rows[[column for column in self._depends_on(name) if column in rows]][which],
+                prototypes[which],
             )
-            reasons.scatter(which, worded["text"])
-        return reasons
+            firsts, cases = distinct(pl.DataFrame({"prototype": nearest, **self._cases(name, own, nearest)}))
+            examples = zip(own[firsts].iter_rows(named=True), nearest[firsts].tolist(), strict=True)
+            reasons = [self._reason(name, row, prototype) for row, prototype in examples]
+            usual = pl.Series([reason.usual or None for reason in reasons], dtype=pl.String)
+            for feature in dict.fromkeys(reason.feature for reason in reasons):
+                alike = np.array([reason.feature == feature for reason in reasons])[cases]
+                observed = self._observed(name if name in own else feature, own.filter(alike))
+                places.append(which[alike])
+                texts.append(pl.select(pl.concat_str(observed, usual[cases[alike]], separator="; ", ignore_nulls=True)))
+        order = np.empty(len(rows), np.uint32)
+        order[np.concatenate(places)] = np.arange(len(rows))
+        return pl.concat(text.to_series() for text in texts).gather(order).alias("reason")
 
     @abstractmethod
     def _terms(self, vectors: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
@@ -64,6 +74,20 @@ class Explainer(ABC):
 
     @abstractmethod
     def _reason(self, name: str, row: dict[str, Any], prototype: int) -> Reason: ...
+
+    @abstractmethod
+    def _observed(self, name: str, rows: pl.DataFrame) -> pl.Series:
+        """For each row, the `observed` of this reason."""
+
+    def _cases(self, name: str, rows: pl.DataFrame, prototypes: np.ndarray) -> dict[str, Any]:
+        """Columns that settle, with the prototype, all of a reason but its `observed`."""
+        clusters, numbers = self.model.clusters, self.model.encoder.numbers
+        if name not in numbers:
+            return {"value": rows[name]}
+        place, values = numbers.index(name), rows[name].cast(pl.Float32).to_numpy()
+        maximum = clusters.highs[clusters.normal, place].max(initial=-np.inf)
+        low, high = clusters.lows[prototypes, place], clusters.highs[prototypes, place]
+        return {"above all": values > maximum, "above": values > high, "below": values < low}
 
     def _family(self, name: str) -> str:
         """A row gets one reason from each family."""
@@ -73,22 +97,23 @@ class Explainer(ABC):
         """The columns that the wording of this reason needs."""
         return [name]
 
-    def _shares(self, rows: pl.DataFrame) -> Shares:
-        return self._vector_shares(rows, self.model.encoder.transform(rows))
+    def _discounts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Factors for a share: by number, if it is below the prototype's; by entry, if that is the row's category."""
+        return np.ones(len(self.model.encoder.numbers)), np.ones(self.model.encoder.starts[-1])
 
-    def _vector_shares(self, rows: pl.DataFrame, vectors: np.ndarray) -> Shares:
+    def _shares(self, rows: pl.DataFrame) -> Shares:
         clusters, encoder = self.model.clusters, self.model.encoder
+        shares = np.empty((len(rows), len(encoder.columns)), np.float32)
+        vectors, values = encoder.transform(rows), encoder.values(rows)
+        centres, ranges = clusters.prototypes, np.stack([clusters.lows, clusters.highs], axis=2)
+        commonest = np.column_stack([centres[:, start:end].argmax(axis=1) for start, end in pairwise(encoder.starts)])
+        maxima = clusters.highs[clusters.normal].max(axis=0, initial=-np.inf)
+        known = np.array(centres, np.float32), commonest, ranges, maxima, np.array(encoder.starts), *self._discounts()
         prototypes = clusters.nearest(vectors, clusters.normal).prototype
-        centres = clusters.prototypes[prototypes]
-        shares = np.add.reduceat(self._terms(vectors, prototypes), encoder.starts[:-1], axis=1)
-        for place, (start, end) in enumerate(pairwise(encoder.starts)):
-            if end > start + 1:  # a category that is the prototype's commonest explains nothing
-                shares[:, place] *= vectors[:, start:end].argmax(axis=1) != centres[:, start:end].argmax(axis=1)
-        values = encoder.values(rows).T
-        in_range = (clusters.lows[prototypes] <= values) & (values <= clusters.highs[prototypes])
-        above_max = values > clusters.highs[clusters.normal].max(axis=0, initial=-np.inf)
-        weights = np.where(in_range, _IN_RANGE_WEIGHT, np.where(above_max, _ABOVE_MAX_WEIGHT, 1))
-        shares[:, : len(encoder.numbers)] *= weights
+        for first in range(0, len(rows), _BLOCK):
+            block = slice(first, first + _BLOCK)
+            terms = self._terms(vectors[block], prototypes[block])
+            _weigh(terms, vectors[block], prototypes[block], values, first, *known, shares[block])
         return Shares(encoder.columns, shares, prototypes)
 
     def _usual(self, name: str, value: Any, prototype: int, feature: Feature) -> str:
@@ -114,3 +139,28 @@ class Explainer(ABC):
             return f"baseline for similar traffic: at least {feature.show(low)}"
         least, most = feature.show(low), feature.show(high)
         return f"baseline for similar traffic: {least}" + ("" if least == most else f" to {most}")
+
+
+@kernel(_nrt=False)
+def _weigh(
+    terms: np.ndarray, vectors: np.ndarray, prototypes: np.ndarray, values: np.ndarray, first: int, centres: np.ndarray,
+    commonest: np.ndarray, ranges: np.ndarray, maxima: np.ndarray, starts: np.ndarray, if_below: np.ndarray,
+    if_category: np.ndarray, shares: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill `shares` with each feature's terms, weighed by what they explain. `values` start `first` rows earlier."""
+    for row in range(len(vectors)):
+        prototype = prototypes[row]
+        for number in range(len(maxima)):
+            value = values[number, first + row]
+            in_range = ranges[prototype, number, 0] <= value <= ranges[prototype, number, 1]
+            weight = _IN_RANGE_WEIGHT if in_range else _ABOVE_MAX_WEIGHT if value > maxima[number] else 1
+            discount = if_below[number] if vectors[row, number] < centres[prototype, number] else 1
+            shares[row, number] = np.float32(terms[row, number] * weight) * discount
+        for place in range(len(maxima), len(starts) - 1):
+            start, end = starts[place], starts[place + 1]
+            total, own = np.float32(0), start
+            for entry in range(np.uintp(start), np.uintp(end)):
+                total += terms[row, entry]
+                own = np.intp(entry) if vectors[row, entry] else own
+            is_commonest = end > start + 1 and own - start == commonest[prototype, place]  # which explains nothing
+            shares[row, place] = 0 if is_commonest else total * if_category[own]

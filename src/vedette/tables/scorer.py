@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import column_name
+from vedette.features.wording import said
 from vedette.incidents.incident import Reason
 from vedette.model.clusters import Nearest
 from vedette.model.data import Model
@@ -61,6 +62,9 @@ class TableExplainer(Explainer):
 
     def _terms(self, vectors: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
         return _terms(vectors, prototypes, self.model.clusters.prototypes, self.model.clusters.spreads)
+
+    def _observed(self, name: str, rows: pl.DataFrame) -> pl.Series:
+        return said(feature_of(name), rows[name])
 
     def _reason(self, name: str, row: dict[str, Any], prototype: int) -> Reason:
         feature = feature_of(name)
