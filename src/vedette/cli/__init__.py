@@ -73,7 +73,8 @@ def _reuse_memory() -> None:
 
 def main() -> None:
     _reuse_memory()
-    gc.set_threshold(100_000)  # importing makes a million objects and no garbage
+    gc.set_threshold(1_000_000)  # importing makes half as many objects, and no garbage
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         hide_secrets()

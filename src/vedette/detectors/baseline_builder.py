@@ -16,6 +16,8 @@ from vedette.detectors.behaviours.lateral_movement import SHELL_PORTS
 from vedette.detectors.channel_evidence import ChannelEvidence
 from vedette.detectors.views import Views
 from vedette.features.selection import Selection
+from vedette.incidents.picks import Picks
+from vedette.kernels.index import distinct, distinct_rows
 
 MAX_ROWS = 1_000_000  # in each of the baseline's frames; those nearest to being forgotten go first
 MAX_USERS = 32  # devices kept for one destination and port: enough to tell that it is widely used
@@ -53,10 +55,14 @@ class Merged:
             self.parts = [self.frame()]
 
     def frame(self) -> pl.DataFrame:
-        return self._bound(self.merge(pl.concat(self.parts, how="vertical_relaxed"))).sort(self._keys)
+        return self._bound(self.merge(pl.concat(self.parts, how="vertical_relaxed")))
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.group_by(self._keys).agg(self._merges)
+        firsts, groups = distinct_rows(*rows[self._keys])
+        if not self._merges:
+            return rows[self._keys][firsts]
+        merged = rows.drop(self._keys).with_columns(group=groups).group_by("group", maintain_order=True)
+        return rows[self._keys][firsts].hstack(merged.agg(self._merges).drop("group"))
 
 
 class BaselineBuilder:
@@ -191,13 +197,15 @@ class BaselineBuilder:
         self._frames[name].add(rows.with_columns(days_left=pl.lit(0, pl.Int16), seen=True))
 
     def _channels(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.sort("seen", "days_left", "connections", "device", descending=[True, True, True, False])
-        turn = pl.int_range(pl.len()).over("destination", "kind", "proto", "port")
+        rows = rows.sort("seen", "days_left", "connections", _ranks(rows["device"]), descending=[*[True] * 3, False])
+        _, services = distinct_rows(*rows["destination", "kind", "proto", "port"])
+        turn = pl.int_range(pl.len()).over(pl.lit(services))
         turn *= ~((pl.col("kind") == "internal") & pl.col("port").is_in(SHELL_PORTS))  # who manages machines matters
         return self._largest("worth")(rows.with_columns(worth=-turn).filter(pl.col("worth") > -MAX_USERS)).drop("worth")
 
     def _few_peers(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.filter(pl.col("peer").rank("ordinal").over("device", "activity") <= MAX_USERS)
+        """Only their number counts, up to MAX_USERS."""
+        return rows[Picks(rows["device"], rows["activity"]).head(MAX_USERS)]
 
     def _largest(self, column: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
         def bound(rows: pl.DataFrame) -> pl.DataFrame:
@@ -221,9 +229,15 @@ def amounts_of(behaviour: Behaviour, rows: Selection) -> pl.DataFrame:
     return pl.concat([kept.with_columns(signature=pl.lit(None, pl.String)), *signed])
 
 
+def _ranks(texts: pl.Series) -> pl.Series:
+    """Numbers that sort as the texts do."""
+    different, places = distinct(texts)
+    return different.rank("dense")[places]
+
+
 def _activities(used: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Each device's peers, by what it does with them."""
-    used = used.filter(pl.col("kind") != "probe").unique(["device", "destination", "service", "kind"])
+    used = used[distinct_rows(*used["device", "destination", "service", "kind"])[0]].filter(pl.col("kind") != "probe")
     service = pl.col("service").cast(pl.String)
     yield used.filter(pl.col("kind") != "inbound").select(
         "device", activity=pl.format("{} {}", "kind", service), peer="destination"

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from vedette.kernels.index import combine, distinct_keys, hashes
+from vedette.kernels.index import combine, distinct_keys, distinct_rows, hashes
 from vedette.kernels.jit import kernel
 
 
@@ -11,7 +11,7 @@ class Picks:
     """Rows that agree in all the `keys` are a group. Each method gives places among the rows."""
 
     def __init__(self, *keys: pl.Series) -> None:
-        self.first, self._groups = distinct_keys(combine(*map(hashes, keys)))
+        self.first, self._groups = distinct_rows(*keys)
 
     def head(self, count: int) -> np.ndarray:
         return self._limited(np.arange(len(self._groups), dtype=np.uint32), count)

@@ -62,6 +62,11 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return firsts[: _number(as_keys(keys), index, different, firsts, codes)], codes
 
 
+def distinct_rows(*columns: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """As `distinct_keys`, for the rows of these columns."""
+    return distinct_keys(combine(*map(hashes, columns)))
+
+
 def distinct(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The different values in the order of their first occurrence, and each row's place among them."""
     firsts, codes = distinct_keys(hashes(column))

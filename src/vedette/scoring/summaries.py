@@ -145,7 +145,7 @@ def _typical(sample: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
     numbers = [name for name in columns if sample.schema[name].is_numeric()]
     typical = sample.group_by("cluster").agg(map(middle, numbers)).sort("cluster")
     for name in (name for name in columns if name not in numbers):
-        weights = sample.group_by("cluster", name).agg(weight.sum()).sort("cluster", name)
+        weights = sample.group_by("cluster", name).agg(weight.sum().round(6)).sort("cluster", name)
         commonest = weights.group_by("cluster", maintain_order=True).agg(pl.col(name).get(weight.arg_max()))
         typical = typical.with_columns(commonest[name])
     return typical.select("cluster", *columns)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from vedette.features.traffic import FEATURES
+from vedette.kernels.index import distinct_rows
 from vedette.training.options import Options
 
 MAX_ROWS, MAX_CELLS = 500_000, 40_000_000
@@ -30,7 +31,14 @@ def thin(rows: pl.DataFrame, limit: int, by: str = "stratum") -> pl.DataFrame:
     # A stratum's lowest keys are a fair draw from all of it, however often it was thinned, so they weigh the same.
     total, weight = pl.col("total"), pl.col("weight")
     weight = total.round() / pl.len().over(by) if by == "stratum" else total * (weight / weight.sum().over(by))
-    return rows[chosen["place"]].with_columns(chosen.select(weight=weight))
+    return _rows_at(rows, chosen["place"]).with_columns(chosen.select(weight=weight))
+
+
+def _rows_at(rows: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+    """As `rows[places]` for rising places, which is several times as slow on a frame in many chunks."""
+    chosen = np.zeros(len(rows), np.bool_)
+    chosen[places.to_numpy()] = True
+    return rows.filter(chosen)
 
 
 class Sampler:
@@ -100,7 +108,8 @@ class TrafficSampler(Sampler):
     def _take(self, fresh: pl.DataFrame) -> None:
         if sum(map(len, [*self._sample, fresh])) > self.limit:
             seen = pl.concat([*self._first_seen, *self._sample, fresh])
-            self._first_seen = (limit_channels(seen.unique(CHANNEL, keep="first", maintain_order=True)),)
+            firsts = seen.select(*CHANNEL, "direction", "failed").with_row_index()[distinct_rows(*seen[CHANNEL])[0]]
+            self._first_seen = (_rows_at(seen, limit_channels(firsts)["index"]).rechunk(),)
         super()._take(fresh)
 
 
