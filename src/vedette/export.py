@@ -17,6 +17,7 @@ from vedette.sources.formats.flows import with_name_columns
 from vedette.threads import ahead
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.6fZ"
+_BATCH_ROWS = 100_000
 _KINDS = {".csv": "csv", ".parquet": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
 
 
@@ -37,6 +38,19 @@ def as_flows(rows: pl.DataFrame) -> pl.DataFrame:
     rows = with_name_columns(rows)
     names = [name for name in NAME_COLUMNS if name in rows]
     return rows.select(pl.exclude("partial", *names), *names)
+
+
+def history_rows(found: Iterator[pl.DataFrame], empty: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """What a search found, as `flows` writes it: at least one batch, each with the columns of `empty`."""
+    for hours in chain([next(found, empty)], found):
+        rows = pl.concat([empty, hours], how="diagonal_relaxed").select(empty.columns)
+        rows = rows.drop("row", "score", strict=False)
+        if "query" in rows:
+            device = pl.coalesce("^src_name$", pl.lit(None, pl.String))
+            rows = rows.with_columns(pl.col("answers").list.join(" "), src_name=device)
+        else:
+            rows = as_flows(rows)
+        yield from rows.iter_slices(_BATCH_ROWS) if len(rows) else [rows]
 
 
 def csv_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:

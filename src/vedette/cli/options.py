@@ -1,10 +1,8 @@
 """Arguments and options that several commands share."""
 
 import inspect
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from datetime import datetime
 from enum import StrEnum
 from functools import partial, wraps
 from pathlib import Path
@@ -84,11 +82,11 @@ def on_cluster(address: str | None, source: "Input") -> AbstractContextManager["
     return jobs.shared(address, source)
 
 
-def when(text: str | None) -> datetime | float | None:
+def when(text: str | None) -> float | None:
     """A time in UTC, or how long ago."""
-    from vedette.sources.times import moment
+    from vedette.sources.times import moment_or_ago
 
-    return time.time() - parse_span(text) if text and text[-1].lower() in "smhd" else moment(text)
+    return moment_or_ago(text)
 
 
 def history_limits(age: str | None, size: str | None) -> dict[str, float]:

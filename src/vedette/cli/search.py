@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
-from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
@@ -28,29 +27,33 @@ def search(
     host: Annotated[
         str | None, Option(metavar="H", help="An address or a network, at either end; or a device's name.")
     ] = None,
+    peer: Annotated[str | None, Option(metavar="H", help="The same, at the other end.")] = None,
     domain: Annotated[str | None, Option(metavar="D", help="A domain, with its subdomains.")] = None,
     port: Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The responder's TCP or UDP port.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="A time in UTC, or how long ago, as 24h.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="The same.")] = None,
+    incident: Annotated[str | None, Option(metavar="ID", help="Only the rows that this incident holds.")] = None,
     lookups: Annotated[bool, Option("--lookups", help="Show DNS lookups, not connections.")] = False,
     row_format: Annotated[Format, Option("--format", case_sensitive=False, help="csv is as `flows`.")] = Format.text,
 ) -> None:
     """Look through the connections that `watch` and `detect --state` have judged, oldest first."""
     from vedette.alerts.rows import row_lines
-    from vedette.export import csv_text
-    from vedette.store.history import History, Query
+    from vedette.export import csv_text, history_rows
+    from vedette.store.history import History, Query, of_incident
     from vedette.store.history_files import CONNECTIONS, LOOKUPS
 
     kind, total = LOOKUPS if lookups else CONNECTIONS, 0
     with Store(state or default_state()) as store:
         history = History(store)
-        found, empty = history.search(Query(host, domain, port, when(since), when(until)), kind), history.empty(kind)
+        query = Query(host, domain, port, when(since), when(until), peer)
+        query = query if incident is None else of_incident(query, store.get(incident).incident)
+        found, empty = history.search(query, kind), history.empty(kind)
 
         def shown() -> Iterator["pl.DataFrame"]:
             nonlocal total
-            for rows in chain([next(found, empty)], found):
+            for rows in history_rows(found, empty):
                 total += len(rows)
-                yield _as_shown(rows, empty)
+                yield rows
 
         for text in csv_text(shown()) if row_format == Format.csv else map(row_lines, shown()):
             display.emit(text, end="")
@@ -58,20 +61,6 @@ def search(
             display.say(f"{counted(total, kind.removesuffix('s'))}.")
         else:
             display.say(" ".join(_why_nothing(history, kind, empty, host, domain)))
-
-
-def _as_shown(rows: "pl.DataFrame", empty: "pl.DataFrame") -> "pl.DataFrame":
-    """With the same columns for every hour."""
-    import polars as pl
-
-    from vedette.export import as_flows
-
-    rows = pl.concat([empty, rows], how="diagonal_relaxed").select(empty.columns).drop("row", "score", strict=False)
-    if "query" in rows:
-        return rows.with_columns(
-            pl.col("answers").list.join(" "), src_name=pl.coalesce("^src_name$", pl.lit(None, pl.String))
-        )
-    return as_flows(rows)
 
 
 def _why_nothing(

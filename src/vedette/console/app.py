@@ -15,11 +15,14 @@ from starlette.types import ASGIApp
 
 from vedette.console import (
     cluster_pages,
+    device_pages,
     health_page,
+    host_pages,
     incident_detail,
     incident_pages,
     overview_page,
     rules_page,
+    search_pages,
     verdicts,
 )
 from vedette.console.guard import STATIC, Guard
@@ -58,6 +61,16 @@ _PAGES: dict[str, Callable[..., Response]] = {
     "POST /incidents/{name}": verdicts.on_incident,
     "GET /rules": rules_page.listing,
     "POST /rules": rules_page.remove,
+    "GET /devices": device_pages.listing,
+    "POST /devices": device_pages.name_role,
+    "GET /device": host_pages.device,
+    "POST /device": verdicts.on_ticked,
+    "GET /destination": host_pages.destination,
+    "POST /destination": verdicts.on_ticked,
+    "GET /search": search_pages.search,
+    "GET /search.csv": search_pages.export,
+    "POST /find": search_pages.find,
+    "GET /indicators": search_pages.indicators,
     "GET /health": health_page.health,
     "GET /revision": _revision,
     "POST /undo/{number:int}": _undo,

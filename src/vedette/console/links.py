@@ -8,37 +8,52 @@ from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
+import polars as pl
+
 from vedette.features.home import PRIVATE
+from vedette.kernels.addresses import MULTICAST, parse_addresses, within
 from vedette.model.data import Model, TrafficModel
 
 _ADDRESS = r"(?<![\w.:])(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7})(?:/\d{1,3})?(?!\w|\.\w)"
 
 
-class StateMeaning(NamedTuple):
+class Meaning(NamedTuple):
     short: str
     long: str
 
 
 # After `conn_state` in Zeek's base/protocols/conn/main.zeek. The originator is the client.
 STATE_MEANINGS = {
-    "S0": StateMeaning("no reply", "The client tried to connect, and no reply was seen."),
-    "S1": StateMeaning("open", "The connection was established, and no end was seen."),
-    "SF": StateMeaning("normal", "Established and ended normally. For UDP: both sides sent something."),
-    "REJ": StateMeaning("refused", "The server rejected the attempt, as it does when the port is closed."),
-    "S2": StateMeaning("client closed", "Established; the client tried to close it, and the server did not reply."),
-    "S3": StateMeaning("server closed", "Established; the server tried to close it, and the client did not reply."),
-    "RSTO": StateMeaning("client reset", "Established, then aborted by the client with a reset (RST)."),
-    "RSTR": StateMeaning("server reset", "The server aborted the connection with a reset (RST)."),
-    "RSTOS0": StateMeaning("given up", "The client sent a SYN and then a reset; no SYN-ACK was seen from the server."),
-    "RSTRH": StateMeaning("reply only, reset", "The server sent a SYN-ACK and then a reset; no SYN was seen."),
-    "SH": StateMeaning("half open", "The client sent a SYN and then a FIN; no SYN-ACK was seen from the server."),
-    "SHR": StateMeaning("reply only", "The server sent a SYN-ACK and then a FIN; no SYN was seen from the client."),
-    "OTH": StateMeaning("midstream", "No SYN was seen, only traffic in midstream, or the protocol has no handshake."),
+    "S0": Meaning("no reply", "The client tried to connect, and no reply was seen."),
+    "S1": Meaning("open", "The connection was established, and no end was seen."),
+    "SF": Meaning("normal", "Established and ended normally. For UDP: both sides sent something."),
+    "REJ": Meaning("refused", "The server rejected the attempt, as it does when the port is closed."),
+    "S2": Meaning("client closed", "Established; the client tried to close it, and the server did not reply."),
+    "S3": Meaning("server closed", "Established; the server tried to close it, and the client did not reply."),
+    "RSTO": Meaning("client reset", "Established, then aborted by the client with a reset (RST)."),
+    "RSTR": Meaning("server reset", "The server aborted the connection with a reset (RST)."),
+    "RSTOS0": Meaning("given up", "The client sent a SYN and then a reset; no SYN-ACK was seen from the server."),
+    "RSTRH": Meaning("reply only, reset", "The server sent a SYN-ACK and then a reset; no SYN was seen."),
+    "SH": Meaning("half open", "The client sent a SYN and then a FIN; no SYN-ACK was seen from the server."),
+    "SHR": Meaning("reply only", "The server sent a SYN-ACK and then a FIN; no SYN was seen from the client."),
+    "OTH": Meaning("midstream", "No SYN was seen, only traffic in midstream, or the protocol has no handshake."),
+}
+# RFC 1035, section 4.1.1.
+RESULT_MEANINGS = {
+    "NXDOMAIN": Meaning("no such name", "The name does not exist."),
+    "SERVFAIL": Meaning("server failure", "The resolver could not get an answer."),
+    "REFUSED": Meaning("by policy", "The resolver would not answer this client or this name."),
 }
 
 
 def home_networks(model: Model) -> tuple[str, ...]:
     return tuple(model.home.networks) if isinstance(model, TrafficModel) else PRIVATE
+
+
+def are_local(keys: pl.Series, model: Model) -> pl.Series:
+    """Which of some addresses and names are inside or multicast addresses."""
+    parsed = parse_addresses(keys)
+    return pl.Series(parsed.any(axis=1) & within(parsed, _parsed(home_networks(model)) + MULTICAST))
 
 
 @lru_cache(8)

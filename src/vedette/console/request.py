@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from vedette import text
 from vedette.console.actions import Undoable
-from vedette.console.links import STATE_MEANINGS, Links, current_links, home_networks
+from vedette.console.links import RESULT_MEANINGS, STATE_MEANINGS, Links, current_links, home_networks
 from vedette.console.sensor_state import sensor_state
 from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
@@ -52,7 +52,8 @@ _templates.filters |= {
     "quoted": lambda path: shlex.quote(str(path)),
 }  # fmt: skip
 _templates.globals |= {"wording": wording, "SEVERITIES": SEVERITIES}
-_templates.globals |= {"links_here": current_links.get, "STATE_MEANINGS": STATE_MEANINGS}
+_templates.globals |= {"links_here": current_links.get}
+_templates.globals |= {"STATE_MEANINGS": STATE_MEANINGS, "RESULT_MEANINGS": RESULT_MEANINGS}
 
 
 def compile_templates() -> None:
@@ -80,6 +81,10 @@ class PageRequest:
     def link(self, path: str, /, **query: Any) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
         return self.http.state.root + path + ("?" + given if given else "")
+
+    def typed(self, *names: str) -> dict[str, str]:
+        """Those of these query parameters that are not blank."""
+        return {name: value for name in names if (value := self.http.query_params.get(name, "").strip())}
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
         state, did = self.state, self.http.query_params.get("did")

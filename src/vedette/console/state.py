@@ -13,6 +13,7 @@ import numpy as np
 
 from vedette.console.cluster_map import ClusterMap, Layout
 from vedette.console.evidence import EvidenceReader
+from vedette.console.inventory import Inventory
 from vedette.console.sensor_state import sensor_state
 from vedette.console.traffic import StoredTraffic
 from vedette.console.undo import History
@@ -108,8 +109,9 @@ class ConsoleState:
         if allow and allow.exists():
             AllowList.load(allow)
         self.rulebook.refresh()
-        self.traffic = StoredTraffic(store)
         self.evidence = EvidenceReader(store)
+        self.traffic, self.inventory = StoredTraffic(store), Inventory(store)
+        _ = self.inventory.roles(self.view().model).map
         _ = self.view().has_clusters and self.view().layout, self.view().summaries
         _ = self.enriched(store.incidents(limit=1))  # for a quick first page
 

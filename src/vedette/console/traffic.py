@@ -7,18 +7,20 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
+from vedette.console.sensor_state import sensor_state
 from vedette.errors import VedetteError
 from vedette.store import history_files as layout
 from vedette.store.history import Cursor, History, Page, Query
-from vedette.store.history_files import CONNECTIONS
+from vedette.store.history_files import CONNECTIONS, MEMBERS
 from vedette.store.history_index import HistoryIndex
-from vedette.store.history_limits import Limits
+from vedette.store.history_limits import Limits, present_hour
 from vedette.store.history_profiles import Profiles, Usage
 from vedette.store.store import Store
 
 SEARCH_SECONDS = 0.1  # after which a page shows what has been found, and offers to go on
 FEW_ROWS = 200_000  # are summarised before the console opens
 _PATIENCE = 0.03  # seconds that a page waits for the latest rows
+_STRAY_HOURS = 7 * 24  # from the rest of the traffic, beyond which a time is taken to be wrong
 _HOUR = 3600
 
 _Answer = TypeVar("_Answer")
@@ -30,9 +32,11 @@ class Coverage(NamedTuple):
 
     start: int | None  # seconds since the epoch; None if there is no history
     end: int | None
+    strays: int  # rows whose times are far outside that
     waiting: float  # the share of its rows that the summaries lack, unless they are only the latest few
     shed: bool  # a day had more hosts and domains than a summary holds
     is_off: bool  # by --history-size 0
+    has_sensor: bool  # one is running
 
 
 class StoredTraffic:
@@ -77,15 +81,21 @@ class StoredTraffic:
                     raise
 
     def coverage(self) -> Coverage:
-        stored, snapshot = layout.rows_by_hour(self.store), self.index.snapshot
-        hours, total = [int(key.split()[1]) for key in stored], sum(stored.values())
-        lacking = sum(rows for rows in self.index.behind(snapshot, stored).values() if rows > 0)
+        files, snapshot = layout.listed(self.store, "kind != ?", MEMBERS), self.index.snapshot
+        hours, total, now = {file.hour for file in files}, sum(file.rows for file in files), present_hour(files)
+        limits = Limits.of(self.store, {})
+        if now is not None:
+            hours = {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
+        lacking = sum(rows for rows in self.index.behind(snapshot).values() if rows > 0)
+        health = self.store.health()
         return Coverage(
             min(hours) * _HOUR if hours else None,
             (max(hours) + 1) * _HOUR if hours else None,
-            lacking / total if lacking > min(FEW_ROWS, total / 100) else 0,
+            sum(file.rows for file in files if file.hour not in hours),
+            min(lacking / total, 1) if lacking > min(FEW_ROWS, total / 10) and total else 0,
             any(day.shed for day in snapshot.days.values()),
-            not all(vars(Limits.of(self.store, {})).values()),
+            not (limits.age and limits.size),
+            bool(health and sensor_state(health).status in ("running", "troubled")),
         )
 
     def usage(self, destination: str) -> Usage | None:
@@ -101,7 +111,7 @@ class StoredTraffic:
         query: Query,
         limit: int,
         kind: str = CONNECTIONS,
-        seconds: float = SEARCH_SECONDS,
+        seconds: float | None = None,
         before: Cursor | None = None,
     ) -> Page:
         def possible(profiles: Profiles) -> set[int] | None:
@@ -114,7 +124,7 @@ class StoredTraffic:
             limit,
             kind,
             before=before,
-            seconds=seconds,
+            seconds=SEARCH_SECONDS if seconds is None else seconds,
             possible_hours=lambda: self.read(possible),
         )
 

@@ -7,6 +7,7 @@ Roles are made again at each update, and numbered by size, up to 64. Administrat
 baseline may get different roles, and so excuse each other less.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,11 @@ class Role(NamedTuple):
     size: int
     description: str
     devices: list[str]
+
+    @property
+    def behaviour(self) -> str:
+        """The description without its count, and so always in the plural: "serve dns; log in to the domain"."""
+        return re.sub(r"(^|; )(manage|serve|log|browse|use)s\b", r"\1\2", self.description.partition(" that ")[2])
 
 
 def traits(activity: pl.DataFrame) -> pl.DataFrame:
@@ -60,17 +66,22 @@ def traits(activity: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def trait_vectors(activity: pl.DataFrame) -> tuple[pl.Series, np.ndarray]:
+    """The devices that have any trait, in order, and a row for each."""
+    if (found := traits(activity)).is_empty():
+        return found["device"], np.empty((0, 0), np.float32)
+    found = found.with_columns(axis=pl.format("{} {}", "verb", "service"))
+    managers = found.filter(verb="manages").unique("device").with_columns(axis=pl.col("verb"), value=WEIGHTS["manages"])
+    table = pl.concat([found, managers]).pivot("axis", index="device", values="value", sort_columns=True).sort("device")
+    return table["device"], table.drop("device").fill_null(0).to_numpy().astype(np.float32)
+
+
 def assign_roles(activity: pl.DataFrame, seed: int = 0) -> pl.DataFrame:
     """Each `device` and its `role`, from 1, the largest first. Role 0 is left for devices that did nothing."""
     from vedette.networks.resolution import groups  # brings in scikit-learn, which `detect` does without
 
-    if (found := traits(activity)).is_empty():
-        return pl.DataFrame(schema={"device": pl.String, "role": pl.Int32})
-    found = found.with_columns(axis=pl.format("{} {}", "verb", "service"))
-    managers = found.filter(verb="manages").unique("device").with_columns(axis=pl.col("verb"), value=WEIGHTS["manages"])
-    table = pl.concat([found, managers]).pivot("axis", index="device", values="value", sort_columns=True).sort("device")
-    vectors = table.drop("device").fill_null(0).to_numpy().astype(np.float32)
-    return table.select("device", role=pl.Series(groups(vectors, RESOLUTION, MAX_ROLES, seed) + 1))
+    devices, vectors = trait_vectors(activity)
+    return pl.DataFrame({"device": devices, "role": groups(vectors, RESOLUTION, MAX_ROLES, seed) + 1})
 
 
 def describe_roles(devices: pl.DataFrame, activity: pl.DataFrame) -> list[Role]:

@@ -19,17 +19,22 @@ def enriched(incidents: Sequence[Incident], owners: Owners | None = None) -> lis
     """Copies with their `enrichment`. One call for many incidents costs little more than for one."""
     keys = [(_hosts(incident), incident.domains) for incident in incidents]
     hosts, domains = (pl.Series(sorted({key for own in keys for key in own[part]}), dtype=pl.String) for part in (0, 1))
+    known = facts_of(hosts, domains, owners)
+    return [
+        replace(incident, enrichment={key: known[key] for key in (*own_hosts, *own_domains) if key in known})
+        for incident, (own_hosts, own_domains) in zip(incidents, keys, strict=True)
+    ]
+
+
+def facts_of(hosts: pl.Series, domains: pl.Series, owners: Owners | None) -> dict[str, dict[str, Any]]:
+    """By host or domain, for those of which something is known."""
     of_hosts, of_domains = {}, {}
     if len(hosts):
         facts = describe_addresses(hosts).select("provider", "scanner")
         of_hosts = _known(hosts, facts.hstack(owners.describe(hosts)) if owners else facts)
     if len(domains):
         of_domains = _known(domains, describe_domains(domains).select("tenant", "dynamic_dns"))
-    known = of_domains | of_hosts
-    return [
-        replace(incident, enrichment={key: known[key] for key in (*own_hosts, *own_domains) if key in known})
-        for incident, (own_hosts, own_domains) in zip(incidents, keys, strict=True)
-    ]
+    return of_domains | of_hosts
 
 
 def _hosts(incident: Incident) -> list[str]:

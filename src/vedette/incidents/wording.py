@@ -1,6 +1,7 @@
 """An incident's parts in a few words, for the terminal and the console. Each is empty where it does not apply."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from vedette.incidents.incident import Incident
 from vedette.text import counted, span
@@ -26,7 +27,10 @@ def whom(incident: Incident) -> str:
 
 def note(incident: Incident, key: str) -> str:
     """What is known of a host or a domain, as "censys scanner, AS398324 Censys, US" or "dynamic DNS"."""
-    facts = incident.enrichment.get(key, {})
+    return note_of(incident.enrichment.get(key, {}))
+
+
+def note_of(facts: dict[str, Any]) -> str:
     owner = " ".join(filter(None, (f"AS{facts['asn']}" if "asn" in facts else "", facts.get("owner"))))
     hosting = "dynamic DNS" if "dynamic_dns" in facts else "shared host" if "tenant" in facts else ""
     scanner = f"{facts['scanner']} scanner" if "scanner" in facts else ""

@@ -34,6 +34,9 @@ class Owners:
             except (maxminddb.InvalidDatabaseError, ValueError, TypeError) as error:
                 raise VedetteError(f"{path}: not a MaxMind DB (.mmdb) file") from error
 
+    def __bool__(self) -> bool:
+        return bool(self._readers)
+
     def describe(self, addresses: pl.Series) -> pl.DataFrame:
         """One row of `OWNER_SCHEMA` per address. Each costs a Python call: this is for hosts that are shown."""
         return pl.DataFrame([self._lookup(address) for address in addresses], OWNER_SCHEMA, orient="row", strict=False)

@@ -14,6 +14,7 @@ import polars as pl
 from vedette.connections import MINUTE, SCHEMA, SECOND, start_times
 from vedette.errors import UsageError
 from vedette.sources.values import between, numbers
+from vedette.text import parse_span
 
 _ISO = re.compile(
     r"\d{4}([-/])\d\d\1\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{3}|\d{6}|\d{9}))?(Z|([-+])([01]\d):?([0-5]\d))?", re.ASCII
@@ -108,6 +109,13 @@ def moment(value: datetime | str | None, zone: tzinfo = UTC) -> datetime | None:
     if time := times(pl.Series([text]), str(zone), day_first=day_first(text)).item():
         return time
     raise UsageError(f"{text!r} is not a time; write it as 2024-04-19, 2024-04-19T13:30 or seconds since 1970")
+
+
+def moment_or_ago(text: str | None) -> float | None:
+    """Seconds since the epoch, of a time in UTC or of how long ago it was, as "24h"."""
+    if text and text.rstrip()[-1:].lower() in "smhd":
+        return datetime.now(UTC).timestamp() - parse_span(text)
+    return when.timestamp() if (when := moment(text)) else None
 
 
 def _micros(moments: pl.Series, zone: str, which: Literal["earliest", "latest"] = "earliest") -> pl.Series:

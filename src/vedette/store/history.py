@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby
@@ -16,6 +16,7 @@ import polars as pl
 
 from vedette.connections import HOUR, SECOND, WITH_PORTS, Traffic
 from vedette.errors import UsageError, VedetteError
+from vedette.incidents.incident import Incident
 from vedette.store import history_files as layout
 from vedette.store.database import Database
 from vedette.store.history_files import CONNECTIONS, IDENTITY, LOOKUPS, MEMBERS, NAME_OF, SCHEMAS, File
@@ -63,6 +64,10 @@ class History:
     def present_hour(self) -> int | None:
         """The hour that the traffic has surely reached. Wild timestamps do not move it."""
         return present_hour(layout.listed(self.store))
+
+    def holds(self, kind: str) -> bool:
+        sql = "SELECT 1 FROM history WHERE kind = ? LIMIT 1"
+        return layout.has_history(self.store) and bool(self.store.query(sql, kind))
 
     def empty(self, kind: str = CONNECTIONS) -> pl.DataFrame:
         """No rows, with every column that some stored file has."""
@@ -234,6 +239,16 @@ class _Search:
             self.keys.append(layout.domain_keys(pl.Series([domain]))[-1])
         name = pl.col(NAME_OF[self.kind])
         return (name == domain) | name.str.ends_with(f".{domain}")
+
+
+def of_incident(query: Query, incident: Incident) -> Query:
+    """Narrowed to the rows that joined it."""
+    query = replace(query, incident=incident.id)
+    if incident.start is None or incident.end is None:
+        return query
+    since = max(_microseconds(query.since, 0) / SECOND, incident.start - 1)
+    until = min(_microseconds(query.until, 1 << 62) / SECOND, incident.end + 1)
+    return replace(query, since=since, until=until) if since < until else query
 
 
 def parse_host(given: str) -> Network | str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from vedette.kernels.addresses import parse_addresses
@@ -74,10 +75,11 @@ class Side:
 
     @cached_property
     def destinations(self) -> pl.DataFrame:
-        """Those that took the connections, by `key`, each with its `services`, the busiest first."""
+        """Those that took the connections, by `key`, with their `services` and, if inside, their `device`."""
         channels = totals(self._rows.filter(facet=PEERS), "key", "detail")
         channels = channels.sort("connections", "detail", descending=[True, False])
-        return _in_order(channels.group_by("key").agg(*summary.TOTALS, services=pl.col("detail").drop_nulls()))
+        found = channels.group_by("key").agg(*summary.TOTALS, services=pl.col("detail").drop_nulls())
+        return _in_order(self._profiles.under_names(found.with_columns(device="key"), "device"))
 
     @cached_property
     def services(self) -> pl.DataFrame:
@@ -122,6 +124,18 @@ class Usage:
     users: pl.DataFrame  # by `device`
 
 
+class Sighting(NamedTuple):
+    name: str
+    is_device: bool
+    totals: Totals  # a connection with both ends in a network counts twice
+    lookups: int
+    domain: str | None  # of a domain, the registered one, which `lookups` are of
+
+    @property
+    def is_seen(self) -> bool:
+        return bool(self.totals.connections or (self.lookups and self.domain == self.name))
+
+
 class Profiles:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -140,6 +154,14 @@ class Profiles:
     def sole_holders(self) -> dict[str, str]:
         """For each address that just one named device has had, its name."""
         return dict(self._leases.filter(pl.col("address").is_unique()).select("address", "device").iter_rows())
+
+    @cached_property
+    def server_names(self) -> pl.DataFrame:
+        """By `address` and `name`, the busiest first: the names under which inside hosts were reached."""
+        named = totals(
+            self._listed(TARGET).drop_nulls("detail"), _NAME.alias("address"), pl.col("detail").alias("name")
+        )
+        return named.sort("connections", "name", descending=[True, False])
 
     @cached_property
     def start(self) -> int | None:
@@ -190,6 +212,30 @@ class Profiles:
         users = self.under_names(listed, "detail").group_by("key").agg(users=pl.n_unique("detail"))
         return destinations.join(users, "key", maintain_order="left")
 
+    def sightings(self, names: list[str]) -> list[Sighting]:
+        """Of addresses, networks, devices and domains. A domain takes in its subdomains."""
+        hosts = {name: parse_host(name) for name in names}
+        texts = pl.Series([host for host in hosts.values() if isinstance(host, str)], dtype=pl.String)
+        domains = dict(zip(texts, describe_domains(texts)["domain"].fill_null(""), strict=True))
+        listed = self.snapshot.directory(pl.col("facet") == SUBJECTS, _NAME.str.contains_any(list(domains.values())))
+        parents = {DOMAIN + domain for name, domain in domains.items() if name != domain} & set(listed["key"])
+        whole = self.snapshot.rows(parents, pl.col("facet") == NAMES).with_columns(key=DOMAIN + pl.col("key"))
+        found = []
+        for name, host in hosts.items():
+            is_device, asked = isinstance(host, str) and self.knows_device(host), summary.EMPTY
+            if not isinstance(host, str):
+                rows = [ends.filter(in_network(pl.col("address"), host)) for ends in (self.sources, self.targets)]
+            elif is_device:
+                rows = [self.sources.filter(device=host)]
+            else:
+                under = (host == _NAME) | _NAME.str.ends_with(f".{host}")
+                rows = [(listed if domains[host] == host else whole).filter(under, _is_of(DOMAIN))]
+                asked = listed.filter(under | (domains[host] == _NAME), _is_of(LOOKED_UP))
+            seen = Totals(*pl.concat(rows, how="diagonal").select(*summary.TOTALS).row(0))
+            domain = None if is_device else domains.get(str(host))
+            found.append(Sighting(name, is_device, seen, int(asked["connections"].sum()), domain))
+        return found
+
     def knows_device(self, name: str) -> bool:
         return name in self.sources["device"]
 
@@ -212,7 +258,7 @@ class Profiles:
         return self.sources.filter(pl.col("device") != pl.col("address"))
 
     def _listed(self, kind: str) -> pl.DataFrame:
-        return self.snapshot.directory(pl.col("facet") == SUBJECTS, pl.col("key").str.starts_with(kind))
+        return self.snapshot.directory(pl.col("facet") == SUBJECTS, _is_of(kind))
 
     def _side(self, rows: pl.DataFrame, kind: str) -> Side:
         return Side(rows.filter(pl.col("subject").str.starts_with(kind)), self)
@@ -247,12 +293,20 @@ class Profiles:
         return [prefix + registered_domain(domain), *below]
 
 
+def are_addresses(texts: pl.Series) -> pl.Series:
+    return pl.Series(np.asarray(parse_addresses(texts).any(axis=1))) | (texts == "::")
+
+
 def is_address(text: str) -> bool:
-    return bool(parse_addresses(pl.Series([text])).any()) or text == "::"
+    return are_addresses(pl.Series([text])).item()
 
 
 def registered_domain(name: str) -> str:
     return describe_domains(pl.Series([name]))["domain"].item() or name
+
+
+def _is_of(kind: str) -> pl.Expr:
+    return pl.col("key").str.starts_with(kind)
 
 
 def _ranked(rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,8 @@ A summary row counts the connections of one `subject` that share one `key` of on
     DOMAIN + domain  HOURS; PEERS (a device); SERVICES; NAMES; ADDRESSES
     LOOKED_UP + domain  HOURS; PEERS (a device)
     PORT + number    HOURS
-    DIRECTORY        SUBJECTS (a subject, and as `detail` a source's address); USERS (a subject, and one of its peers)
+    DIRECTORY        SUBJECTS (a subject, and as `detail` a source's address or an inside server's name);
+                     USERS (a subject, and one of its peers)
 
 A device is its name, else its address; a domain is the registered one. Times are of connections' starts, in seconds.
 """
@@ -116,13 +117,15 @@ def _of_connections(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     )
     service = pl.concat_str("proto", "port", separator="/", ignore_nulls=True)
     sources = totals(rows, "device", "src_ip", "hour")
-    targets = totals(rows, "dst_ip", "dst_name", "proto", "port", "hour").with_columns(service=service)
+    targets = totals(rows, "dst_ip", "dst_name", "proto", "port", "proxied", "hour").with_columns(service=service)
     channels = totals(rows, "device", "dst_ip", "dst_name", "proto", "port", "proxied").with_columns(service=service)
     targets, channels = _with_domains("dst_name", targets, channels)
     # An inside server is a destination by itself, and not part of its organisation's domain.
     addresses = targets["dst_ip"].unique()
     inside = pl.col("dst_ip").is_in(addresses.filter(within(parse_addresses(addresses), _PRIVATE)).implode())
-    channels = channels.with_columns(to=pl.coalesce(pl.when(pl.col("proxied") | ~inside).then("domain"), "dst_ip"))
+    is_own = inside & ~pl.col("proxied")
+    channels = channels.with_columns(to=pl.coalesce(pl.when(~is_own).then("domain"), "dst_ip"))
+    targets = targets.with_columns(own_name=pl.when(is_own).then("dst_name"))
 
     yield _facet(sources, SOURCE, "device", HOURS, "hour")
     yield _facet(channels, SOURCE, "device", PEERS, "to", "service")
@@ -145,7 +148,7 @@ def _of_lookups(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 def _of_destinations(hours: pl.DataFrame, peers: pl.DataFrame, kind: str, column: str) -> Iterator[pl.DataFrame]:
     yield _facet(hours, kind, column, HOURS, "hour")
-    yield _listed(hours, kind, column)
+    yield _listed(hours, kind, column, "own_name" if kind == TARGET else None)
     yield (users := _facet(peers, kind, column, PEERS, "device"))
     if kind != LOOKED_UP:
         listed = users.with_columns(subject=pl.lit(DIRECTORY), facet=pl.lit(USERS), key="subject", detail="key")

@@ -205,7 +205,7 @@ function onKey(event) {
 
 function listKeys() {
   const names = new Map(one("[data-row]") ? [["J", "Next row"], ["K", "Previous row"], ["Enter", "Open the row"]] : []);
-  for (const control of [...all("main [data-key]:not([data-ignore]), .toast [data-key]"), ...all("#tabs a")]) {
+  for (const control of [...all("main [data-key]:not([data-ignore]), .toast [data-key], #find [data-key]"), ...all("#tabs a")]) {
     const copy = control.cloneNode(true);
     copy.querySelectorAll("kbd, .count").forEach((part) => part.remove());
     const { key } = control.dataset;

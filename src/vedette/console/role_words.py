@@ -1,0 +1,42 @@
+"""A role in a defender's words, for as long as nobody has named it."""
+
+import re
+
+from vedette.detectors.roles import Role
+
+_ACRONYMS = (
+    "ftp ssh smtp dns dhcp tftp http pop3 rpc ntp imap snmp ldap https smb vpn mqtt nfs rdp stun sip vnc irc icmp"
+)
+_SERVICES = {name: name.upper() for name in _ACRONYMS.split()} | {
+    "winrm": "WinRM", "kerberos": "Kerberos", "netbios": "NetBIOS", "telnet": "Telnet", "high-port": "high ports",
+    "low-port": "other low ports", "database": "databases",
+}  # fmt: skip
+# What a server is called, by the first of these that it serves.
+_SERVERS = {
+    "kerberos": "Domain controller", "ldap": "Directory server", "dhcp": "DHCP server", "dns": "DNS server",
+    "printing": "Printer", "smtp": "Mail server", "imap": "Mail server", "database": "Database server",
+    "smb": "File server", "nfs": "File server", "https": "Web server", "http": "Web server", "ssh": "SSH server",
+}  # fmt: skip
+
+
+def deeds(role: Role) -> str:
+    """As "manage machines by SSH; log in to the domain; browse the web", to follow "30 devices that"."""
+    text = re.sub(r"browses?", r"\g<0> the web", role.description.partition(" that ")[2])
+    return re.sub(r"[\w-]+", lambda word: _SERVICES.get(word[0], word[0]), text)
+
+
+def caption(role: Role) -> str:
+    """As "SSH admins" or "File server"."""
+    parts = role.behaviour.split("; ")
+    verb, _, rest = parts[0].replace("machines by ", "").partition(" ")
+    services = rest.split(", ")
+    first = _SERVICES.get(services[0], services[0])
+    if verb == "manage":
+        noun = f"{first} admin" if "browse" in parts else f"{first} manager"
+    elif verb == "serve":
+        noun = next((name for service, name in _SERVERS.items() if service in services), "Server")
+    elif verb == "log":
+        noun = "Domain PC" if "browse" in parts else "Domain member"
+    else:
+        noun = "Web user" if verb == "browse" else "Other device"
+    return noun + "s" * (role.size != 1)
