@@ -33,8 +33,10 @@ class _Server(ThreadingTCPServer):
 
 
 @contextmanager
-def _serving(handler):
+def _serving(handler, tls=None):
     with _Server(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_address[1]}"
@@ -43,7 +45,7 @@ def _serving(handler):
 
 
 @contextmanager
-def web_server(answer=lambda request: 200):
+def web_server(answer=lambda request: 200, tls=None):
     """Gives HOST:PORT, and the requests that were accepted. `answer` gives a status or an `Answer`."""
     taken = []
 
@@ -62,7 +64,7 @@ def web_server(answer=lambda request: 200):
 
         do_PUT = do_CONNECT = do_POST
 
-    with _serving(Handler) as address:
+    with _serving(Handler, tls) as address:
         yield address, taken
 
 

@@ -112,6 +112,7 @@ def test_a_json_format_keeps_its_values_and_still_holds_no_link():
     with web_server() as (address, taken), resting(Service("ecs", f"json://{address}")) as receiver:
         receiver.send([INCIDENT])
     text = taken[0].json["message"]
+    assert taken[0].json["title"].startswith("Vedette (high)")
     assert json.loads(text)["vedette"]["domains"] == HOSTILE and not LIVE.findall(text.replace("@timestamp", ""))
 
 
@@ -136,6 +137,19 @@ def test_a_storm_is_a_few_mails_that_name_every_incident(store, monkeypatch):
     text = "".join(mail.get_content() for mail in mails)
     assert len(mails) <= 5 and all(incident.id in text for incident in storm)
     assert "(1 high, " in mails[-1]["Subject"] and storm[-1].id in mails[-1].get_content().splitlines()[2]
+
+
+def test_a_summary_that_a_firewall_always_blocks_is_set_aside(store, monkeypatch):
+    monkeypatch.setattr(delivery, "BURST", 2)
+    storm = [alert(number) for number in range(3)]
+    with (
+        web_server(lambda request: 403 if storm[0].id.encode() in request.body else 200) as (address, taken),
+        delivering(store, Service(None, f"json://{address}")) as going,
+    ):
+        going.queue(storm)
+        until(lambda: not going.waiting)
+        assert [rejection.alert for rejection in going.outbox.rejections()] == storm[:2]
+    assert [storm[2].id in request.json["message"] for request in taken] == [True]
 
 
 def test_a_mail_server_that_refuses_a_mail_or_a_recipient():

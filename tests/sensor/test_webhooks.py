@@ -1,11 +1,13 @@
 """Delivery when a webhook refuses, stalls or asks for a pause. Every server is a mock on loopback."""
 
 import base64
+import ssl
 import threading
 import time
 from email.utils import formatdate
 
 import pytest
+import trustme
 
 from tests.sensor.lab import alert, until
 from tests.sensor.mocks import Answer, delivering, report, trickling, web_server
@@ -172,6 +174,22 @@ def test_the_proxy_variables_are_obeyed(monkeypatch):
         (receiver := hook(address)).send(ALERTS[:1])
         receiver.rest()
     assert len(direct) == 1 and len(seen) == 2
+
+
+def test_a_certificate_must_be_from_an_authority_of_the_system(tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    with web_server(tls=tls) as (address, taken):
+        receiver = Webhook("text", f"https://{address}")
+        with pytest.raises(DeliveryError, match="certificate verify failed"):
+            receiver.send(ALERTS[:1])
+        receiver.rest()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        receiver.send(ALERTS[:1])
+        receiver.rest()
+    assert keys(taken) == IDS[:1]
 
 
 def test_each_receiver_hears_of_an_incident_when_it_reaches_its_severity(store, tmp_path):

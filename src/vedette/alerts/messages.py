@@ -32,6 +32,7 @@ _NEXT_STEPS = {
     "threat-list": "See why the entry is listed. If your device made the connection, isolate it.",
     UNUSUAL: "Check whether the device has a new job or new software.",
 }
+_INBOUND = "This came from outside. Check that whatever answered is meant to be public, and is up to date."
 _LABELLED = "This resembles traffic that was labelled as an attack. Check the device."
 
 
@@ -52,7 +53,7 @@ def message(alert: Alert) -> Message:
         "To": f"{wording.whom(incident)} on {wording.ports(incident)}",
         "Why": incident.reason,
         "When": f"{wording.when(incident)}, {wording.extent(incident)}",
-        "Next": _NEXT_STEPS.get(incident.verdict, _LABELLED),
+        "Next": _next_step(incident),
         "Details": f"vedette incidents {incident.id}",
         "Process": ", ".join(incident.processes),
         "Suricata": "; ".join(incident.ids_alerts),
@@ -122,6 +123,12 @@ def _notice_line(notice: Notice, form: str) -> str:
         return json_line(head | {"event": event, "observer": observer, "vedette": details})
     when = datetime.fromtimestamp(notice.time, UTC).strftime(wording.TIME)
     return printable("  ".join((when, "notice", notice.title, *notice.lines)))
+
+
+def _next_step(incident: Incident) -> str:
+    if incident.is_inbound and incident.verdict != "flood":
+        return _INBOUND + (f" {_NEXT_STEPS[incident.verdict]}" if incident.verdict == "password-guessing" else "")
+    return _NEXT_STEPS.get(incident.verdict, _LABELLED)
 
 
 def _rose(rise: Rise) -> str:

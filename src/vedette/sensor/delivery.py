@@ -197,6 +197,7 @@ class _Worker(threading.Thread):
         except DeliveryError as error:
             if not (error.answered and self._progress.failures >= _FAILURES_TO_SUSPECT and self._takes_another(batch)):
                 raise
+            batch = [queued for queued in batch if queued.n not in self._progress.ahead]
             try:  # or else it has only just recovered
                 self._send(batch)
             except DeliveryError as again:
@@ -213,7 +214,7 @@ class _Worker(threading.Thread):
 
     def _takes_another(self, batch: list[Queued]) -> bool:
         """A firewall's 403 or a server's 500 may be for one alert's text. A wrong token fails every alert."""
-        if not (other := self._queue.last(besides=batch)):
+        if not (other := self._queue.last(after=batch[0])):
             return False
         try:
             self._send([other])

@@ -51,6 +51,7 @@ class Report:
     warning: str = ""  # the latest that Apprise logged
     service: str = ""
     room: int = 0  # characters in a message
+    has_subject: bool = False  # apart from the body
 
 
 def _tell(**facts: object) -> None:
@@ -180,7 +181,7 @@ def _service(url: str) -> Any:
 
 def _describe(request: Request) -> bool:
     if (service := _service(request.url)) is not None:
-        _tell(service=str(service.service_name), room=service.body_maxlen)
+        _tell(service=str(service.service_name), room=service.body_maxlen, has_subject=service.title_maxlen > 0)
     return service is not None
 
 

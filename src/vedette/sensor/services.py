@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from vedette.alerts import messages
 from vedette.alerts.alert import NOTICES, Alert, Notice, incident_in
 from vedette.alerts.defang import defang, defang_json
+from vedette.alerts.formats import FORMATS
 from vedette.alerts.messages import Message
 from vedette.errors import UsageError
 from vedette.incidents.incident import HIGH, LOW, MEDIUM
@@ -141,6 +142,7 @@ class Service(_ByUrl):
             advice = "for a plain HTTP address, use --webhook" if plain else "see Apprise's page on the service"
             raise UsageError(f"Apprise cannot use this URL ({redacted(report.cause or report.warning, url)}); {advice}")
         self.name, self._room = report.service, min(report.room, _MAX_SUMMARY)
+        self._has_subject = report.has_subject
         if not form and self._room < _MIN_ROOM_FOR_MESSAGE:
             self.form = "short"
         self.summarises = self.form not in _JSON_FORMATS  # a program reads those, and needs every one
@@ -150,6 +152,8 @@ class Service(_ByUrl):
     def send(self, alerts: list[Alert]) -> None:
         incidents = [alert for alert in alerts if not isinstance(alert, Notice)]
         title, body = messages.summary(incidents, self._room) if len(alerts) > 1 else self._message(*alerts)
+        if not title and self._has_subject and self.form in FORMATS:
+            title = messages.message(*alerts).title
         warning = any(alert.warning for alert in alerts if isinstance(alert, Notice))
         level = min((incident_in(alert).severity for alert in incidents), default=MEDIUM if warning else LOW)
         self._deliver(Request("notify", self._url, SERVICE_SECONDS, body, title, _LEVELS[level]))

@@ -204,10 +204,10 @@ class Queue:
             self.save()
         return [self._queued(row) for row in rows]
 
-    def last(self, besides: Sequence[Queued]) -> Queued | None:
-        """The newest waiting alert, unless it is one of these."""
+    def last(self, after: Queued) -> Queued | None:
+        """The newest waiting alert, if it is later than that one."""
         rows = self.store.query(f"SELECT n, {_ALERT} FROM alerts WHERE {self._due()} ORDER BY n DESC LIMIT 1")
-        return self._queued(rows[0]) if rows and rows[0][0] > besides[-1].n else None
+        return self._queued(rows[0]) if rows and rows[0][0] > after.n else None
 
     def done(self, batch: Sequence[Queued], rejection: str | None = None) -> None:
         """The start of `pending` has been taken, or is to be set aside."""
