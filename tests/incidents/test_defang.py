@@ -24,7 +24,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
     "text",
     [
         "10.0.1.21 (my_pc) -> 412 hosts on tcp/23",
-        "2025-03-04 13:12:07Z, 2025-03-04T13:12:07.250000Z",
+        "2025-03-04 13:12:07Z: 2025-03-04T13:12:07.250000Z",
         "Beacon: every 60.5 s ±20% from 192.168.1.2, 172.16.0.1. ATT&CK T1071.001",
         "Überprüfung",
     ],

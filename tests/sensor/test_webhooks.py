@@ -219,6 +219,12 @@ def test_an_incident_that_was_called_false_does_not_rise(store):
     assert keys(taken) == IDS[1:2]
 
 
+def test_what_a_failing_receiver_does_not_want_is_not_counted_as_waiting(store):
+    with web_server(lambda _: 503) as (address, _), delivering(store, hook(address, 1)) as going:
+        going.queue([ALERTS[0], alert(1, severity=3)])
+        assert going.waiting == going.statuses()[0].waiting == 1
+
+
 def test_the_queue_and_the_rejected_are_bounded(store, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "MAX_WAITING", 2)
     with web_server(lambda _: 400) as (address, _), delivering(store, hook(address)) as going:

@@ -17,7 +17,7 @@ _PRIVATE = r"(?:10\.\d{1,3}|172\.(?:1[6-9]|2\d|3[01])|192\.168)\.\d{1,3}\.\d{1,3
 _SEPARATORS = re.compile(
     rf"""(?P<kept>
         (?<![^\s(\[,]) {_PRIVATE} (?=[\s)\],;]|[.:](?:\s|$)|$)  # with no scheme, port or path
-      | (?<![\w.:]) (?:\d{{4}}-\d\d-\d\dT)? \d\d:\d\d (?::\d\d(?:\.\d+)?)? Z? (?![\w:]|\.\w)  # a time
+      | (?<![\w.:]) (?:\d{{4}}-\d\d-\d\dT)? \d\d:\d\d (?::\d\d(?:\.\d+)?)? Z? (?!\w|:\S|\.\w)  # a time
       | (?<![\w.]) T?\d+\.\d+ (?!\.?\w)  # a decimal number, or an ATT&CK id
     ) | [.:](?=\S)""",
     re.VERBOSE | re.ASCII,

@@ -65,8 +65,7 @@ def message(alert: Alert) -> Message:
 
 def short_message(alert: Alert) -> Message:
     """One line and no title, as for a text message."""
-    text = " ".join([f"{alert.title}.", *alert.lines[:1]]) if isinstance(alert, Notice) else headline(alert)
-    return _finished("", [f"Vedette: {text}"])
+    return _finished("", [f"Vedette: {alert.title if isinstance(alert, Notice) else headline(alert)}"])
 
 
 def summary(alerts: Sequence[Incident | Rise], room: int) -> Message:

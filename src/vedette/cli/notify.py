@@ -52,7 +52,7 @@ _RECEIVER_OPTIONS = {
         str | None,
         Option(
             metavar="|".join(_LEVELS),
-            help="Send those receivers nothing less severe; if there are none, write nothing less severe.",
+            help="The least severity that receivers are sent. Without receivers, the least that `watch` prints.",
             show_default="low",
         ),
     ],

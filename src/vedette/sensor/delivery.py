@@ -37,8 +37,8 @@ class Delivery:
 
     def __init__(self, store: Store, receivers: Sequence[Receiver], stop: threading.Event) -> None:
         self.outbox, self.receivers = Outbox(store), receivers
-        queues = self.outbox.register([Identity(one.kind, one.fingerprint, one.name) for one in receivers])
-        self._workers = [_Worker(*pair, stop) for pair in zip(receivers, queues, strict=True)]
+        self._queues = self.outbox.register([Identity(one.kind, one.fingerprint, one.name) for one in receivers])
+        self._workers = [_Worker(*pair, stop) for pair in zip(receivers, self._queues, strict=True)]
         for worker in self._workers:
             worker.start()
 
@@ -48,7 +48,7 @@ class Delivery:
 
     @property
     def waiting(self) -> int:
-        return self.outbox.size
+        return self.outbox.waiting(self._queues)
 
     def statuses(self) -> list[ReceiverStatus]:
         return [worker.status() for worker in self._workers]

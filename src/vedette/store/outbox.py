@@ -65,9 +65,10 @@ class Outbox:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    @property
-    def size(self) -> int:
-        return self.store.number("SELECT (SELECT count(*) FROM alerts) + (SELECT count(*) FROM rejected WHERE again)")
+    def waiting(self, queues: Sequence["Queue"]) -> int:
+        """How many alerts one of these has yet to take."""
+        due = " OR ".join(f"({queue.due})" for queue in queues) or "0"
+        return self.store.number(f"SELECT (SELECT count(*) FROM rejected WHERE again) + count(*) FROM alerts WHERE {due}")
 
     def register(self, identities: Sequence[Identity]) -> list["Queue"]:
         """A queue for each of this run's receivers. Those of earlier runs that are not among them are dropped.
@@ -178,13 +179,13 @@ class Queue:
     @property
     def waiting(self) -> int:
         again = "SELECT count(*) FROM rejected WHERE receiver = ? AND again"
-        return self.store.number(f"SELECT ({again}) + count(*) FROM alerts WHERE {self._due()}", self._key)
+        return self.store.number(f"SELECT ({again}) + count(*) FROM alerts WHERE {self.due}", self._key)
 
     def highest_severity(self) -> int:
         """Of the waiting incidents; 0 if there are none, or if a notice or a resent alert waits too."""
         if self.store.query("SELECT 1 FROM rejected WHERE receiver = ? AND again LIMIT 1", self._key):
             return 0
-        return self.store.number(f"SELECT min(coalesce(severity, 0)) FROM alerts WHERE {self._due()}")
+        return self.store.number(f"SELECT min(coalesce(severity, 0)) FROM alerts WHERE {self.due}")
 
     def rejected(self) -> tuple[int, str | None]:
         """How many are set aside, and the latest one's reason."""
@@ -198,7 +199,7 @@ class Queue:
         if rows := self.store.query(sql, self._key, limit):
             return [self._queued(row, again=True) for row in rows]
         newest = _newest(self.store)
-        rows = self.store.query(f"SELECT n, {_ALERT} FROM alerts WHERE {self._due()} ORDER BY n LIMIT ?", limit)
+        rows = self.store.query(f"SELECT n, {_ALERT} FROM alerts WHERE {self.due} ORDER BY n LIMIT ?", limit)
         if not rows and newest > self.progress.position:
             self.progress.position = newest
             self.save()
@@ -206,7 +207,7 @@ class Queue:
 
     def last(self, after: Queued) -> Queued | None:
         """The newest waiting alert, if it is later than that one."""
-        rows = self.store.query(f"SELECT n, {_ALERT} FROM alerts WHERE {self._due()} ORDER BY n DESC LIMIT 1")
+        rows = self.store.query(f"SELECT n, {_ALERT} FROM alerts WHERE {self.due} ORDER BY n DESC LIMIT 1")
         return self._queued(rows[0]) if rows and rows[0][0] > after.n else None
 
     def done(self, batch: Sequence[Queued], rejection: str | None = None) -> None:
@@ -244,7 +245,8 @@ class Queue:
             if shed := sql.execute(oldest, [MAX_WAITING]).rowcount:
                 _log.warning("%d rejected alerts were dropped: at most %d are kept.", shed, MAX_WAITING)
 
-    def _due(self) -> str:
+    @property
+    def due(self) -> str:
         """An SQL test. A rise is for whoever wants rises, and for whoever had not heard of the incident."""
         least, notices = self.wanted
         kinds, ahead = ", ".join(map(repr, notices - {"rise"})), ", ".join(map(str, self.progress.ahead))
