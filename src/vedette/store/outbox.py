@@ -68,7 +68,9 @@ class Outbox:
     def waiting(self, queues: Sequence["Queue"]) -> int:
         """How many alerts one of these has yet to take."""
         due = " OR ".join(f"({queue.due})" for queue in queues) or "0"
-        return self.store.number(f"SELECT (SELECT count(*) FROM rejected WHERE again) + count(*) FROM alerts WHERE {due}")
+        return self.store.number(
+            f"SELECT (SELECT count(*) FROM rejected WHERE again) + count(*) FROM alerts WHERE {due}"
+        )
 
     def register(self, identities: Sequence[Identity]) -> list["Queue"]:
         """A queue for each of this run's receivers. Those of earlier runs that are not among them are dropped.
