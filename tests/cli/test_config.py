@@ -124,6 +124,18 @@ def test_the_top_level_is_shared_but_a_query_keeps_its_own_format_and_port(confi
     assert not parsed("search").params["port"]
 
 
+def test_the_systems_file_is_only_for_a_command_with_no_other_state_to_look_at(config, tmp_path, monkeypatch):
+    monkeypatch.setattr("vedette.cli.command.SYSTEM_CONFIG", config('model = "m"\nstate = "s"\nallow = "a"'))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    for words in (["incidents", "9ef979"], ["search"], ["rules"], ["feedback", "9ef979", "false"]):
+        assert parsed(*words).params["state"] == tmp_path / "etc/s"
+    for words in (["watch", "m"], ["detect", "m", "-"], ["serve", "m"], ["feedback", "m.vedette", "9ef979", "false"]):
+        assert parsed(*words).params["state"] is None
+    assert parsed("notify", "--test", "--notify", "a://1").params["state"] is None
+    (tmp_path / "vedette").mkdir()
+    assert parsed("incidents").params["state"] is None
+
+
 def test_model_may_be_left_out_before_other_arguments(config, tmp_path):
     path, ours = config('model = "m"'), tmp_path / "etc/m"
     Path("other").write_bytes((Path(__file__).parents[1] / "golden/table-icln.vedette").read_bytes())

@@ -10,10 +10,13 @@ from typer import Context, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from vedette.cli.config import RECEIVER_KEYS, ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
-from vedette.errors import UsageError
+from vedette.deploy import SYSTEM_CONFIG
+from vedette.errors import UsageError, VedetteError
+from vedette.store.store import default_state
 
 _CONFIGURED_BY = {"state", "notify"}  # a command that has one of these options takes --config
 _MODEL_START = b'{"__metadata__":{"vedette"'  # after the eight bytes of a safetensors header's length
+_JUDGING = ("watch", "detect")  # they change a state, so they never take a file unasked
 _VARIABLE = "VEDETTE_CONFIG"
 _RECEIVERS = "vedette.receivers"
 
@@ -78,7 +81,7 @@ class Command(TyperCommand):
             if not (option.multiple or option.count) and len(values := set(given.get(option.name, ()))) > 1:
                 raise UsageError(f"{key} is given with {len(values)} different values, and takes only one")
         path = self.takes_config and given.get("config", [os.environ.get(_VARIABLE)])[0]
-        if path and "help" not in given:
+        if "help" not in given and (path := path or self._system_config(given, words)):
             args = self._configure(ctx, Path(path), given, words) + args
         return super().parse_args(ctx, args)
 
@@ -109,11 +112,30 @@ class Command(TyperCommand):
             entries = ctx.meta[f"{_RECEIVERS}.{key}"] = values[key]
             values[key] = [entry.url for entry in entries]
         model, ctx.default_map = values.pop("model", None), values
-        alone = sum(isinstance(p, TyperArgument) for p in self.params) == 1
-        return [] if not model or (words and (alone or _is_model(Path(words[0]), model))) else [str(model)]
+        return [] if not model or self._names_model(words, model) else [str(model)]
+
+    def _names_model(self, words: list[str], configured: Path | None = None) -> bool:
+        arguments = [parameter.name for parameter in self.params if isinstance(parameter, TyperArgument)]
+        return bool(words) and "model" in arguments and (len(arguments) == 1 or _is_model(Path(words[0]), configured))
+
+    def _system_config(self, given: dict[str, list[Any]], words: list[str]) -> Path | None:
+        """The file of `sudo vedette init`, for a command that looks at a state and has no other to look at.
+
+        So what an alert or the manual says to type works as it is.
+        """
+        is_pointed = given.keys() & {"state", *RECEIVER_KEYS} or self._names_model(words)
+        if not self.takes_config or self.name in _JUDGING or is_pointed:
+            return None
+        if not os.path.exists(SYSTEM_CONFIG) or default_state().exists():  # noqa: PTH110 (it never raises)
+            return None
+        if not os.access(SYSTEM_CONFIG, os.R_OK):
+            raise VedetteError(
+                f"only root can read {SYSTEM_CONFIG}, which names the sensor's state; use sudo, or --state"
+            )
+        return SYSTEM_CONFIG
 
 
-def _is_model(path: Path, configured: Path) -> bool:
+def _is_model(path: Path, configured: Path | None) -> bool:
     if path.suffix == ".vedette" or path.absolute() == configured:
         return True
     if not path.is_file():  # a pipe must not be read

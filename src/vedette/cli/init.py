@@ -15,6 +15,7 @@ from vedette.cli.config import RECEIVER_KEYS, ConfigFile, listed
 from vedette.cli.notify import check_receivers
 from vedette.cli.options import TimeZone
 from vedette.cli.serve import PORT, Port
+from vedette.deploy import SYSTEM_CONFIG
 from vedette.errors import UsageError, VedetteError
 from vedette.files import PRIVATE, write_atomically
 from vedette.text import printable
@@ -63,11 +64,11 @@ def init(
     if sys.platform != "linux":
         raise VedetteError("init writes systemd units, which need Linux; run `vedette watch --learn` instead")
     from vedette.deploy import account, checks, units
-    from vedette.deploy.site import SYSTEM_FOLDER, data_folder
+    from vedette.deploy.site import data_folder
 
-    folder = (folder or (Path() if os.geteuid() else SYSTEM_FOLDER)).resolve()
+    folder = (folder or (Path() if os.geteuid() else SYSTEM_CONFIG.parent)).resolve()
     units.quoted(folder)
-    config, data, asks = folder / "vedette.toml", data_folder(folder), sys.stdin.isatty() and not yes
+    config, data, asks = folder / SYSTEM_CONFIG.name, data_folder(folder), sys.stdin.isatty() and not yes
     user = user or units.user_of(folder / units.SENSOR) or account.default_user()
     logs = [str(log.absolute()) for log in follow or ()]  # not resolved: Zeek's `current` is a link that moves
     options = {"interface": interface, "follow": logs, "netflow": netflow, "notify": notify, "timezone": timezone}

@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-SYSTEM_FOLDER, SYSTEM_DATA = Path("/etc/vedette"), Path("/var/lib/vedette")
+from vedette.deploy import SYSTEM_CONFIG
+
+SYSTEM_DATA = Path("/var/lib/vedette")
 SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by ProtectHome and PrivateTmp
 _PACKAGE = Path(__file__).parents[1]
@@ -23,7 +25,7 @@ class Need(NamedTuple):
 
 def data_folder(folder: Path) -> Path:
     """The one folder that the services own. Their units must lie outside it, or they could rewrite them."""
-    return SYSTEM_DATA if folder == SYSTEM_FOLDER else folder / "vedette-data"
+    return SYSTEM_DATA if folder == SYSTEM_CONFIG.parent else folder / "vedette-data"
 
 
 @dataclass(frozen=True)
