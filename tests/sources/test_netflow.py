@@ -14,13 +14,17 @@ from polars.testing import assert_frame_equal
 
 from tests.golden.files import MODEL
 from tests.sensor.lab import until
+from tests.traffic import connections
 from vedette import Detector, container
 from vedette.account import Account
 from vedette.errors import VedetteError
+from vedette.features.traffic import has_failed
 from vedette.sensor.follow import Follower
 from vedette.sensor.netflow import Collector
 from vedette.sensor.position import load_position
 from vedette.sources import pairing
+from vedette.sources.formats.records import RECORD, REPLIES
+from vedette.sources.formats.traffic import ACK, PSH, SYN
 from vedette.sources.pairing import Pairing
 from vedette.sources.reading import read
 from vedette.sources.recognition import recognise
@@ -315,3 +319,18 @@ def test_softflowds_ipfix_loses_no_packet(data, program, tmp_path):
 def test_a_tcp_client_whose_address_ends_in_255_stays_the_originator(rows_of):
     rows = rows_of(record("192.0.2.1", 443, "10.0.0.255", 40000))
     assert rows.select("src_ip", "dst_port").rows() == [("10.0.0.255", 443)]
+
+
+def test_of_sampled_flows_only_a_lone_syn_is_unanswered():
+    records = connections(range(4), src_port=range(50000, 50004), dst_packets=0, dst_bytes=0).with_columns(
+        proto=pl.Series(["tcp", "tcp", "tcp", "udp"]),
+        src_bytes=pl.Series([0, 0, 900, 60]),
+        src_flags=pl.Series([SYN, ACK, PSH | ACK, 0]),
+        dst_flags=0,
+        oriented=False,
+        forwarded=0,
+    )
+    for lacks, expected in (((), [True] * 4), ((REPLIES,), [True, False, False, False])):
+        pairing = Pairing(Account(), lacks=lacks)
+        rows = pl.concat([pairing.feed(records.select(list(RECORD)).cast(RECORD)), pairing.flush()])
+        assert rows.select(has_failed(rows)).to_series().to_list() == expected

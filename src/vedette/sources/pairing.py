@@ -22,7 +22,7 @@ from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import find, insert, new_table
 from vedette.packets.connection import server_ports
 from vedette.sources.formats import traffic
-from vedette.sources.formats.records import DST_FORWARDED, RECORD, SRC_FORWARDED
+from vedette.sources.formats.records import DST_FORWARDED, RECORD, REPLIES, SRC_FORWARDED
 from vedette.sources.formats.traffic import ACK, FIN, RST, SYN
 
 WAIT_SECONDS = 120.0
@@ -148,6 +148,10 @@ class Pairing:
         uncounted = (flows["first"][rows_at, origin] < _NEVER) & ~(flows["oriented"] & (flows["packets"][:, 1] > 0))
         flows = flows.copy()
         flows["packets"][rows_at, origin] = np.maximum(flows["packets"][rows_at, origin], uncounted)
+        if REPLIES in self._lacks:  # most connections are answered, so only a bare SYN passes for one that was not
+            flags, sent = flows["flags"][rows_at, origin], flows["bytes"][rows_at, origin]
+            attempt = (names["proto"] == "tcp").to_numpy() & (flags & (SYN | ACK) == SYN) & (sent == 0)
+            flows["packets"][rows_at, 1 - origin] = np.maximum(flows["packets"][rows_at, 1 - origin], ~attempt)
         start = np.minimum(flows["first"][:, 0], flows["first"][:, 1])
         columns = {"ts": pl.Series(start), "duration": pl.Series((flows["last"] - start) / SECOND)}
         mask = pl.Series(turned)
@@ -160,7 +164,7 @@ class Pairing:
         flagless = traffic.IS_TCP & ((pl.col("src_flags") | pl.col("dst_flags")) == 0)
         known = ~flagless | (pl.col("src_bytes") + pl.col("dst_packets") == 0)
         rows = names.with_columns(**columns).with_columns(state=pl.when(known).then(traffic.state()))
-        return conform(traffic.in_schema(rows)).drop(self._lacks)
+        return conform(traffic.in_schema(rows)).drop(self._lacks, strict=False)
 
 
 def state_from_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -6,12 +6,12 @@ import polars as pl
 
 from vedette.sources.formats import traffic
 from vedette.sources.formats.base import Field, Kind, Sample, Tally
-from vedette.sources.formats.records import Records
+from vedette.sources.formats.records import REPLIES, Records
 
 
 class GoogleCloud(Records):
     name = "Google Cloud flow log"
-    shuffled, lacks = True, ("state",)
+    shuffled, lacks = True, ("state", REPLIES)
     FIELDS: ClassVar = {
         "ts": Field(Kind.TIME, "start_time"),
         "end": Field(Kind.TIME, "end_time", optional=True),
@@ -28,7 +28,7 @@ class GoogleCloud(Records):
     BY_COLUMNS = True
 
     def settle(self, sample: Sample) -> None:
-        self.notes.append("Google Cloud samples packets: short connections may be missing, or seem unanswered.")
+        self.notes.append("Google Cloud samples packets: short connections may be missing.")
 
     def convert(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         rows = traffic.without_icmp_types(traffic.with_duration(rows, tally), tally)

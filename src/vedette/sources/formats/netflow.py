@@ -13,7 +13,7 @@ from vedette.connections import SECOND
 from vedette.sources import values
 from vedette.sources.formats import traffic
 from vedette.sources.formats.base import LINE, SKIPPED, Field, Kind, Sample, Tally
-from vedette.sources.formats.records import DST_FORWARDED, SRC_FORWARDED, Records
+from vedette.sources.formats.records import DST_FORWARDED, REPLIES, SRC_FORWARDED, Records
 from vedette.sources.times import times
 
 _UPTIMES_END = datetime(1971, 1, 1, tzinfo=UTC)  # an exporter's uptime, taken for a time, is before this
@@ -90,10 +90,10 @@ class NetFlow(Records):
             ends = set(icmp.select("src_ip", "dst_ip").rows())
             self.omits_icmp_types = any(pair[::-1] in ends for pair in ends)  # replies do not answer replies
         if "sampled" in sample and (sampled := first.filter(pl.Series(sample["sampled"]) == "1")["src_packets"]).sum():
-            rate = math.gcd(*sampled)
+            rate, self.lacks = math.gcd(*sampled), (*self.lacks, REPLIES)
             self.notes.append(
                 f"The exporter uses sampling{f', about 1 packet in {rate:,}' if rate > 1 else ''}: counts are "
-                "estimates, most short connections are missing, and many others seem unanswered."
+                "estimates, and most short connections are missing."
             )
 
     def _first_records(self, sample: Sample) -> pl.DataFrame:

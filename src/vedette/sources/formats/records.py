@@ -7,6 +7,7 @@ from vedette.sources.formats import traffic
 from vedette.sources.formats.base import LINE, Format
 
 _COUNTS = ("src_bytes", "dst_bytes", "src_packets", "dst_packets")
+REPLIES = "replies"  # what a format `lacks` if it samples packets, so that a missing reply means nothing
 RECORD = pl.Schema(
     {name: SCHEMA[name] for name in (*traffic.ENDPOINTS, "duration", *_COUNTS, "label")}
     | {"src_flags": pl.UInt8, "dst_flags": pl.UInt8, "oriented": pl.Boolean}  # whether `src` is surely the originator
