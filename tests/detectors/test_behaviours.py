@@ -183,6 +183,13 @@ def test_a_beacon_is_one_incident_over_nights_and_restarts(model):
     assert incident.end - incident.start > 3 * DAY
 
 
+@pytest.mark.parametrize(("days", "count"), [(4, 1), (5, 2)])
+def test_a_beacon_that_resumes_after_a_long_weekend_is_the_same_incident(model, days, count):
+    traffic = merged(*(ordinary(START + (day + 1) * DAY, day) for day in range(days + 1)))
+    incidents = model.detect(merged(traffic, calls(every(300, 100)), calls(days * DAY + every(300, 100))))
+    assert [incident.verdict for incident in incidents] == ["beacon"] * count
+
+
 def test_names_that_go_missing_raise_nothing(model):
     day = ordinary(START + DAY, 1).with_columns(dst_name=pl.lit(None, pl.String))
     assert list(model.detect(merged(day, calls(HOUR + np.arange(20) ** 2, dst_ip=hosts(20, "192.0"))))) == []

@@ -35,6 +35,8 @@ MAX_FAINT_ROWS = 1000  # in a group that has not alerted, since the builder hold
 JOIN_AFTER_STRONG = 5 * MINUTE  # weak connections on its port still join this long after a group's last strong one
 ROWS_TO_NARROW = 8  # after these, a group that kept to one pair of hosts, or one target's port, accepts less
 CAUSE_TIMEOUT = 26 * HOUR  # an incident with a cause outlasts a night, and a call that comes once a day
+CHANNEL_TIMEOUT = 100 * HOUR  # a beacon or a long connection resumes when its desk is switched on after a long weekend
+_CHANNELS = ["beacon", "long-connection"]
 CAUSE_MAX_AGE = 30 * DAY
 SAME_INFECTION = 30 * MINUTE  # a device's next rare destination joins this long after the last one did,
 MANY_DESTINATIONS = 6  # or at any time once there are this many
@@ -58,7 +60,7 @@ _ROW = np.dtype(
         *_ENDS, ("has_port", np.bool_), ("connection", np.uint64), ("score", np.float32),
         ("port_key", np.uint64),  # a `port_id` that is the same in every version, as the keys are stored
         ("destination_cause", np.uint64), ("device_cause", np.uint64), ("opens", np.bool_), ("routine", np.bool_),
-        ("exclusive", np.bool_),
+        ("exclusive", np.bool_), ("timeout", np.int64),
     ]
 )  # fmt: skip
 _STANDING = [("group", np.int64), ("deadline", np.int64), ("totals", np.int64, (4,)), ("alerted", np.bool_)]
@@ -95,6 +97,7 @@ class Grouper:
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
         start = pl.col("ts").to_physical()
         long = pl.col("duration") >= _MIN_INTERIM_SECONDS if "duration" in frame else pl.lit(False)
+        lasting = pl.col("behaviour").is_in(_CHANNELS) if "behaviour" in frame else pl.lit(False)
         columns = frame.select(
             *(name for name, _ in _ENDS),
             "clock",
@@ -104,6 +107,7 @@ class Grouper:
             has_port=pl.col("proto").is_in(WITH_PORTS),
             connection=pl.when(long).then(start * 2048 + pl.col("src_port") % 2048).otherwise(0),
             score="score",
+            timeout=pl.when(lasting).then(CHANNEL_TIMEOUT).otherwise(CAUSE_TIMEOUT),
             **{
                 name: (pl.col(name).fill_null(0) if name in frame else pl.lit(0)).cast(kind)
                 for name, kind in CAUSES.items()
@@ -306,7 +310,7 @@ def _weigh(group: np.record, row: np.record) -> None:
     evidence = group.evidence + group.minute_evidence + group.rows / WEAK_ROWS_TO_ALERT
     group.alerted |= group.strong or evidence >= 1
     if group.caused:
-        group.deadline = min(group.last + CAUSE_TIMEOUT, group.first + CAUSE_MAX_AGE)
+        group.deadline = min(max(group.deadline, group.last + row.timeout), group.first + CAUSE_MAX_AGE)
     elif group.alerted:
         group.deadline = min(group.last + IDLE_TIMEOUT, group.first + MAX_AGE)
     else:
