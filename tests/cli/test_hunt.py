@@ -145,3 +145,23 @@ def test_no_warning_speaks_of_a_model_that_there_is_not(vedette, tmp_path):
     write_zeek_log(connections(np.arange(400) * 60, dst_ip="203.0.113.9"), tmp_path / "conn.log")
     done = vedette("hunt", "conn.log", cwd=tmp_path)
     assert "beacon" in done.stdout and "model" not in done.stderr
+
+
+@pytest.fixture(scope="module")
+def hunted_company():
+    day = Company(150, seed=101, rate=0.5).day(1, attacks=[name for name in ATTACKS if "dns" in name])
+    return day, package.hunt(package.read(day.connections().drop("label"), day.lookups()))
+
+
+def test_a_team_that_logs_in_to_its_servers_is_no_lateral_movement(hunted_company):
+    _, findings = hunted_company
+    moves = [one.incident for one in findings if one.incident.verdict == "lateral-movement" and one.severity != "info"]
+    assert moves and not [incident for incident in moves if incident.ports == [22]]
+
+
+def test_a_resolver_is_neither_a_suspect_nor_a_user_of_its_clients_tunnel(hunted_company):
+    day, findings = hunted_company
+    tunnels = [one for one in findings if one.incident.verdict == "dns-tunnel"]
+    assert any(one.incident.source_count > 1 for one in tunnels)
+    assert {one.host for one in tunnels} <= {host for case in day.attacks for host in case.hosts}
+    assert all("used by no other device" in one.incident.reason for one in tunnels)

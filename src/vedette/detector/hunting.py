@@ -173,6 +173,8 @@ def _ranked(incidents: list[Incident]) -> list[Finding]:
     findings = []
     for incident in incidents:
         hosts, count = incident.inside
+        if incident.domains and not incident.is_inbound:  # a resolver or a proxy only passes its client's traffic on
+            hosts = [host for host in hosts if host not in incident.targets] or hosts
         severity = INFO if incident.score < 1 and incident.verdict != "unusual" else SEVERITIES[incident.severity]
         findings += [Finding(host, severity, incident) for host in hosts[: count if count <= _MAX_HOSTS else 1]]
     order = [*SEVERITIES.values(), INFO]

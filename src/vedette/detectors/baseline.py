@@ -9,6 +9,7 @@ import polars as pl
 
 from vedette.features.channels import Ids, port_key
 from vedette.features.selection import Rows
+from vedette.incidents.findings import PROXY_PORTS
 from vedette.kernels.index import Index, combine
 
 _SERVICE = {"proto": pl.String, "port": pl.UInt16}
@@ -146,6 +147,12 @@ class Known:
         """1 for an inside host that is shared, or that serves names, addresses or logins."""
         server = (pl.n_unique("profile_key") >= self.shared) | pl.col("port").is_in(_INFRASTRUCTURE_PORTS).any()
         return Table(self.channels.filter(kind="internal"), ["destination_key"], server)
+
+    @cached_property
+    def relays(self) -> Table:
+        """Above 0 for a resolver or a proxy, which repeats what its clients ask."""
+        served = self.channels.filter(pl.col("port").is_in([53, *PROXY_PORTS]), kind="internal")
+        return Table(served, ["destination_key"], pl.n_unique("profile_key") >= self.shared)
 
     def keyed(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A frame of the baseline, with the keys that rows have, and each device's `role` and `role_size`."""

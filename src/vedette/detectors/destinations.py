@@ -18,8 +18,10 @@ class Destinations:
         connected = outside.filter(kind="outbound")
         self.device_count = outside["profile_key"].n_unique()
         # Those who only looked it up count where nobody connected, or a resolver would be a user of everything.
-        connecting = pl.col("profile_key").filter(pl.col("kind") == "outbound").n_unique()
-        users = pl.when(connecting > 0).then(connecting).otherwise(pl.n_unique("profile_key"))
+        outside = outside.with_columns(relay=known.relays(outside, destination_key="profile_key") * known.hunting > 0)
+        connecting = pl.col("profile_key").filter(~pl.col("relay"), kind="outbound").n_unique()
+        asking = pl.col("profile_key").filter(~pl.col("relay")).n_unique().clip(1)
+        users = pl.when(connecting > 0).then(connecting).otherwise(asking)
         self.users = Table(outside, ["destination_key"], users)
         self.own = Table(outside, ["profile_key", "destination_key"], pl.len())
         self.port_users = Table(connected, ["port_key"], pl.n_unique("profile_key"))

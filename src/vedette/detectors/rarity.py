@@ -64,7 +64,7 @@ class Rarity:
         self.users, self.naming = Distinct(shed), Totals(shed, ["unnamed"], period=HOUR)
 
     def use(self, known: Known, destinations: Destinations) -> None:
-        self._hunting, self._known = known.hunting, destinations
+        self._hunting, self._relays, self._known = known.hunting, known.relays, destinations
         self._few = min(self.settings.few_devices, max(destinations.device_count / 2, 2))
 
     def add(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -93,7 +93,9 @@ class Rarity:
             rarity[new], new_port[new] = self._of_new(fresh, unnamed_share[new])
             if not self._hunting:
                 fresh = fresh.with_columns(rarity=rarity[new])
-                users[new] = self.users.add(fresh, fresh["destination_key"], fresh["device_key"])["distinct"]
+                own_use = self._relays(fresh, destination_key="source_key") == 0
+                so_far = self.users.add(fresh, fresh["destination_key"], fresh["device_key"], own_use)
+                users[new] = np.maximum(so_far["distinct"], 1)
             rarity[new] *= np.clip(self._few / np.maximum(users[new], 1), settings.widespread, 1)
         popular = (rows["rank_tier"] <= WELL_KNOWN).fill_null(False).to_numpy() & named
         rarity = np.where(popular, settings.known, np.maximum(rarity, settings.known))

@@ -29,6 +29,7 @@ class LateralMovementSettings:
     shared: float = 0.35  # factor for a shell that many others use, and for file sharing with a server of any kind
     common_tool: float = 0.05  # of the devices; administrators are fewer
     unproven: float = 0.6  # factor, with no baseline, for a machine that does not browse and so may be a server
+    team: int = 3  # with no baseline, so many users of a common shell on one server are at work there
     many_services: int = 2  # a device that managed machines by so many is an administrator, and may use the others
     min_round: float = 30  # new machines in a day or two, for a device that manages others by this service
     times_usual: float = 5  # of the machines that it managed in the baseline
@@ -50,12 +51,13 @@ class LateralMovement(Probing):
         browsing = known.channels.filter(kind="outbound").join(known.baseline.devices, "device")
         browsing = browsing.with_columns(target_key=known.ids.of(browsing["address"]))
         self._browses = Table(browsing, ["target_key"], pl.len() >= 10)
-        before = inside.filter(pl.col("port").is_in(list(SERVICES)) & (not known.hunting)).with_columns(_family())
+        sessions = inside.filter(pl.col("port").is_in(list(SERVICES))).with_columns(_family())
+        before = sessions.clear() if known.hunting else sessions
         self._routine = Precedent(before, ["destination_key", "port_key"], pl.len())
         files_of_server = (known.servers(before) > 0) & before["port"].is_in(_FILE_PORTS).to_numpy()
         managed = before.filter(~(files_of_server | self._everyday(before)))
         self._manages = Precedent(managed, ["family"], pl.n_unique("destination_key"))
-        self._users = Table(before, ["family"], pl.n_unique("profile_key"))
+        self._users = Table(sessions, ["family"], pl.n_unique("profile_key"))
         several = pl.n_unique("family") >= self.settings.many_services
         self._administers = Precedent(managed, [], pl.n_unique("destination_key") * several)
         self._hosts = Table(
@@ -75,8 +77,10 @@ class LateralMovement(Probing):
         known = self.known
         shared = np.where(np.isin(port, _FILE_PORTS), known.servers(rows) > 0, self._shared_shell(rows))
         weight = weight * np.where(shared, settings.shared, 1)
-        if self.known.hunting:
-            weight *= np.where(self._browses(rows) > 0, 1, settings.unproven)
+        if known.hunting:
+            is_desk = self._browses(rows) > 0
+            weight *= np.where(is_desk, 1, settings.unproven)
+            new &= is_desk | ~self._is_common(rows) | (known.clients(rows) < settings.team)
         managed = np.maximum(self._manages(rows), self._administers(rows))
         # A device that the baseline lacks has no role yet, and may be one of the many who use a common tool.
         newcomer = rows["new_device"].to_numpy() & shared & ~np.isin(port, _FILE_PORTS)
@@ -129,10 +133,15 @@ class LateralMovement(Probing):
     def _shared_shell(self, rows: Rows) -> np.ndarray:
         """One that many use on this machine, or that some do where it is a common tool, as SSH is for developers."""
         known, clients = self.known, self.known.clients(rows)
-        common = self._users(rows) >= max(self.settings.common_tool * known.device_count, known.shared)
-        return np.where(
-            common, clients > 0, clients >= max(known.shared, self.settings.common_tool * known.device_count)
-        )
+        others = clients >= self.settings.team if known.hunting else clients > 0  # a hunt counts the suspect too
+        return np.where(self._is_common(rows), others, clients >= self._many())
+
+    def _is_common(self, rows: Rows) -> np.ndarray:
+        """Whether a shell is one that many devices use."""
+        return (self._users(rows) >= self._many()) & rows["port"].is_in(SHELL_PORTS).to_numpy()
+
+    def _many(self) -> float:
+        return max(self.settings.common_tool * self.known.device_count, self.known.shared)
 
     def _everyday(self, rows: Rows) -> np.ndarray:
         """File sharing with a shared server or a domain controller."""
