@@ -19,9 +19,11 @@ from vedette.sensor.follow import Follower
 from vedette.sensor.journal import Journal
 from vedette.sensor.loop import Sensor
 from vedette.sensor.receivers import AlertFile
+from vedette.sensor.sources import Sources
 from vedette.simulate.attacks import ATTACKS
 from vedette.simulate.office import office_day
 from vedette.simulate.zeek import write_zeek_log
+from vedette.sources.formats.base import Options
 from vedette.store.history import History, Query
 from vedette.store.history_files import CONNECTIONS, IDENTITY
 
@@ -227,3 +229,11 @@ def test_the_command_goes_on_past_a_silent_and_a_failing_source(model, day_log, 
         sensor.end()
     assert totals(store) == expected
     assert [bool(each.problem) for each in store.health().sources] == [True, False, True]
+
+
+def test_a_resolvers_log_is_in_the_machines_time(tmp_path):
+    local = asked([0, 1, 2], ["a.example"] * 3).with_columns(pl.col("ts").dt.convert_time_zone("America/Chicago"))
+    (
+        sources := Sources([Follower(resolver_log(tmp_path / "log", local), Options(syslog_zone="America/Chicago"))])
+    ).start()
+    assert start_times(arrived(sources).lookups)[0] == START * SECOND

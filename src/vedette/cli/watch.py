@@ -193,14 +193,14 @@ def check_sources(
 
 
 def _follower(path: Path, timezone: str | None, columns: str | None) -> "Feed":
+    from vedette.deploy.discovery import time_zone
     from vedette.sensor.follow import Follower
     from vedette.sources.formats.base import Options
     from vedette.sources.formats.generic import parse_columns
     from vedette.sources.times import named_zone
 
-    return Follower(
-        path, Options(timezone and named_zone(timezone).key, columns=parse_columns(columns) if columns else ())
-    )
+    zone, named = timezone and named_zone(timezone).key, parse_columns(columns) if columns else ()
+    return Follower(path, Options(zone, columns=named, syslog_zone=time_zone()))
 
 
 def _interface(name: str, expression: str | None, state: Path) -> "Feed":

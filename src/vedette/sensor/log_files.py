@@ -13,6 +13,7 @@ from vedette.account import Account
 from vedette.errors import VedetteError
 from vedette.file_stamp import is_replaced, stamp
 from vedette.sensor.logs import CONNECTIONS, FINISHED, Block, Log, Mark, flow_records, identify
+from vedette.sources import zips
 from vedette.sources.formats.base import Options
 from vedette.sources.formats.registry import NAME_LOGS
 from vedette.sources.opening import NAME_LOG_FILE, files_in
@@ -34,6 +35,14 @@ class Pending(NamedTuple):
     log: Log
 
 
+class _Held(NamedTuple):
+    """A log that is kept open, so that it can be read to its end wherever it goes."""
+
+    log: Log
+    stream: BinaryIO
+    start: int  # of its content, after any hole
+
+
 class LogFiles:
     """A folder's logs; or one log, the name logs beside it if it is Zeek's conn.log, and their rotated copies."""
 
@@ -48,7 +57,7 @@ class LogFiles:
         self._known: dict[Path, Log] = {}
         self._refused: dict[Path, bytes] = {}  # how files start that are no logs
         self._damaged = deque[Path](maxlen=100)
-        self._held: dict[str, tuple[Log, BinaryIO]] = {}  # open, so that each can be read to its end wherever it goes
+        self._held: dict[str, _Held] = {}
         self._repeated_hours: dict[str, RepeatedHour] = {}  # by kind, since a rotation may fall in that hour
         self._headers: dict[str, bytes] = {}
         self._since = time.time() - _DAY
@@ -68,8 +77,8 @@ class LogFiles:
         """What is new in the logs of one kind."""
         if held := self._held.get(kind):
             with suppress(VedetteError):  # it comes again below, with the file's name
-                held[1].seek(0)
-                yield from self._lines(*held)
+                held.stream.seek(held.start)
+                yield from self._lines(held.log, held.stream)
         for path, state, log in (each for each in pending if each.log.kind == kind):
             try:
                 if self.marks.get(log.identity) != FINISHED:
@@ -82,8 +91,8 @@ class LogFiles:
             self.done[state] = log.identity
 
     def close(self) -> None:
-        for _, stream in self._held.values():
-            stream.close()
+        for held in self._held.values():
+            held.stream.close()
 
     def state(self) -> dict[str, Any]:
         present = set(self.done.values())
@@ -157,7 +166,7 @@ class LogFiles:
 
     def _without_reports(self, pending: list[Pending]) -> list[Pending]:
         """Beside a sensor's logs, a table that only its column names make connections is not more traffic."""
-        logs = [*(each.log for each in pending), *(log for log, _ in self._held.values())]
+        logs = [*(each.log for each in pending), *(held.log for held in self._held.values())]
         if not any(log.kind == CONNECTIONS and not log.is_guessed for log in logs):
             return pending
         for path, state, _ in (each for each in pending if each.log.is_guessed):
@@ -166,12 +175,12 @@ class LogFiles:
         return [each for each in pending if not each.log.is_guessed]
 
     def _identify(self, path: Path) -> Log | None:
-        file = File(path)
+        file = _content(path)
         if (known := self._known.get(path)) and file.head.startswith(known.opening) and not known.is_provisional:
             return known
         if file.head[:_REFUSED_BYTES] == self._refused.get(path):
             return None
-        header = b"" if self.path.is_dir() else self._headers.get(_kind_by_name(path), b"")
+        header = self._headers.get(_kind_by_name(path), b"")
         try:
             return identify(file, self._options, header, alone=self.is_alone and not self.path.is_dir())
         except NothingYet as error:
@@ -208,11 +217,12 @@ class LogFiles:
             block = flow_records(path, log, self.account)
             self.marks[log.identity] = FINISHED
             yield block
-        elif (file := File(path)).plain:
+        elif (file := _content(path)).plain:
             if log.kind in self._held:
-                self._held[log.kind][1].close()
-            self._held[log.kind] = (log, path.open("rb"))
-            yield from self._lines(*self._held[log.kind])
+                self._held[log.kind].stream.close()
+            self._held[log.kind] = held = _Held(log, path.open("rb"), file.hole)
+            held.stream.seek(file.hole)
+            yield from self._lines(log, held.stream)
         elif file.head.startswith(log.opening):
             with file.open(Account()) as stream:
                 yield from self._lines(log, stream)
@@ -229,6 +239,13 @@ class LogFiles:
             self.marks.pop(log.identity, None)
             self.marks[log.identity], self._headers[log.kind] = reached, b"".join(log.parser.preamble)
             yield block
+
+
+def _content(path: Path) -> File:
+    """A zip archive of one file is that file, compressed."""
+    file = File(path)
+    members = zips.members(path) if file.head.startswith(zips.MAGIC) else None
+    return File(path, members[0]) if members and len(members) == 1 else file
 
 
 def _kind_by_name(path: Path) -> str:

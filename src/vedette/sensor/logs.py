@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -21,6 +21,7 @@ from vedette.sources.formats.base import SKIPPED, Options
 from vedette.sources.formats.names.eve import NAME_EVENT
 from vedette.sources.formats.suricata import Suricata
 from vedette.sources.json_recognition import eve_names
+from vedette.sources.lost_headers import lost_header
 from vedette.sources.messages import Messages
 from vedette.sources.mixed import NameParsers, as_queries, azure_parser
 from vedette.sources.parser import Parser
@@ -31,6 +32,8 @@ BLOCK_BYTES = 2 << 20
 _AHEAD_BYTES, _ANSWER_SECONDS = 1 << 17, 0.5
 _YOUNG_BYTES = 1 << 20
 _TAIL_BYTES = 64
+_MIN_ROW_BYTES = 20  # a shorter first line is the end of a row that truncation has cut, and tells no log from another
+_YEAR = re.compile(rb"\d{4}")  # or more digits of a time, which a row has and a header has not
 _TELLING_ROWS = 3  # with fewer, a file that is not recognised may only be young
 
 
@@ -102,32 +105,34 @@ class Log:
     def blocks(self, stream: BinaryIO, mark: Mark, account: Account) -> Iterator[tuple[Block, Mark]]:
         """The whole lines after `mark`, and the mark after each block of them. `stream` is at its start."""
         assert self.parser
-        if stream.seekable():
-            if stream.read(len(self.opening)) != self.opening:  # it was rotated a moment ago
-                return
-            stream.seek(mark.offset - mark.tail_bytes)
+        start = stream.tell() if stream.seekable() else None
+        if start is None:
+            streams.skip(stream, mark.offset - mark.tail_bytes)
         else:
-            _skip(stream, mark.offset - mark.tail_bytes)
+            stream.seek(start + mark.offset - mark.tail_bytes)
         if fingerprint(found := stream.read(mark.tail_bytes)) != mark.tail:
-            if len(found) == mark.tail_bytes and stream.seekable():  # rewritten; a shorter one is a copy in the making
-                stream.seek(0)
+            if len(found) == mark.tail_bytes and start is not None:  # rewritten; a shorter one is a copy in the making
+                stream.seek(start)
                 yield from self.blocks(stream, Mark(), account)
             return
         for text in streams.chunks(stream, BLOCK_BYTES):
+            # Checked after each read: if the file has been truncated meanwhile, this is text of the next log.
+            if start is not None and os.pread(stream.fileno(), len(self.opening), start) != self.opening:
+                return
             whole = (lines := self.parser.with_line_ends(text))[: lines.rfind(b"\n") + 1]
             overlong = len(text) - len(whole) >= streams.MAX_LINE_BYTES
             if used := text if overlong else text[: len(whole)]:
                 written = os.fstat(stream.fileno()).st_mtime if stream.seekable() and len(text) < BLOCK_BYTES else None
-                after = self._after(stream, mark.offset + len(used))
+                after = self._after(stream, (start or 0) + mark.offset + len(used))
                 block = Block(self, *self._parsed(whole, mark.line, account, after), not mark.offset, written)
                 line, tail = mark.line + streams.count_byte(whole, "\n"), used[-_TAIL_BYTES:]
                 account.count(SKIPPED + "a line is longer than 1 MiB", overlong, f"{self.parser.name}, line {line}")
                 mark = Mark(mark.offset + len(used), line, len(tail), fingerprint(tail))
                 yield block, mark
             if len(used) < len(text):
-                if len(text) < BLOCK_BYTES or not stream.seekable():
+                if len(text) < BLOCK_BYTES or start is None:
                     return
-                stream.seek(mark.offset)
+                stream.seek(start + mark.offset)
 
     def _parsed(
         self, text: bytes, line: int, account: Account, after: bytes
@@ -176,9 +181,11 @@ def identify(file: File, options: Options, header: bytes = b"", *, alone: bool =
             stream.read(streams.HEAD_BYTES)
     if not rows:
         return None
-    borrowed = header if header.startswith(b"#") and not head.startswith((b"#", b"{")) else b""
+    borrowed = lost_header(file, header) or (header if _has_lost(head, header) else b"")
     try:
         parser = recognise(borrowed + head, file.name, options, streams.skim(file))
+        if getattr(parser.format, "SYSLOG_TIME", False) and options.syslog_zone and not options.timezone:
+            parser = recognise(head, file.name, replace(options, timezone=options.syslog_zone), streams.skim(file))
         if parser.format.kind == "table" or parser.indent is not None:
             raise Unrecognised(f"{file.name} is not a log with one connection or name per line")
     except VedetteError:
@@ -191,7 +198,7 @@ def identify(file: File, options: Options, header: bytes = b"", *, alone: bool =
     names = parser if alone and parser.format.stands_alone else None
     parser = as_queries(parser) if names else parser
     above = 0 if borrowed else len(b"".join(parser.preamble))
-    if not (end := head.find(b"\n", above) + 1):
+    if not (end := head.find(b"\n", above + _MIN_ROW_BYTES) + 1):
         return None
     first = parser.parse(head, 1, Account()).head(100)
     log = Log(head[:end], parser, float(np.median(end_times(first))) if len(first) else 0)
@@ -204,6 +211,16 @@ def identify(file: File, options: Options, header: bytes = b"", *, alone: bool =
         log.name_parser, parser.format.has_names = eve_names(parser), True
         parser.keep_ids()
     return log
+
+
+def _has_lost(head: bytes, header: bytes) -> bool:
+    """Whether a log begins with rows that fit the header which it had before it was truncated."""
+    if not header or head.startswith((b"#", b"{")) or not _YEAR.search(head.partition(b"\n")[0]):
+        return False
+    if _YEAR.search(header) and not header.startswith(b"#"):  # the first line may be such a header too
+        return False
+    names, row = header.splitlines()[-1].removeprefix(b"#types\t"), head.splitlines()[-1]
+    return any(names.count(separator) == row.count(separator) > 0 for separator in b",;|\t")
 
 
 def _first_tuple(head: bytes) -> int:
@@ -222,8 +239,3 @@ def flow_records(path: Path, log: Log, account: Account) -> Block:
         account.count(what, number, own.places.get(what))
     # nfcapd writes a file for a quiet period too.
     return Block(log, pl.concat(batches) if batches else pl.DataFrame(), lacks=source.format.lacks)
-
-
-def _skip(stream: BinaryIO, count: int) -> None:
-    while count > 0 and (piece := stream.read(min(count, BLOCK_BYTES))):
-        count -= len(piece)

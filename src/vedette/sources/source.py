@@ -18,6 +18,7 @@ from vedette.sources.choice import SAMPLE_ROWS, format_of
 from vedette.sources.delimited import Delimited, column_names
 from vedette.sources.formats.base import LINE, SHOWN_CHARS, SKIPPED, Format, Options, Tally
 from vedette.sources.formats.names.eve import NAME_EVENT
+from vedette.sources.lost_headers import lost_header
 from vedette.sources.mixed import NameParsers
 from vedette.sources.ordering import peek
 from vedette.sources.parser import Parser
@@ -128,7 +129,7 @@ class Text(Source):
     def __init__(self, file: File, siblings: Siblings) -> None:
         self.file, self.name = file, file.name
         self._returns = b"\n" not in file.head  # lines end with a carriage return alone, as on old Macs
-        self.parser = siblings.parser(self._newlines(file.head), file.name, streams.skim(file))
+        self.parser = siblings.parser(lost_header(file) + self._newlines(file.head), file.name, streams.skim(file))
         self.format = self.parser.format
         if file.size is not None:
             self.format.written = datetime.fromtimestamp(file.path.stat().st_mtime, UTC)

@@ -15,6 +15,7 @@ from xopen import xopen
 
 from vedette.account import Account
 from vedette.errors import VedetteError
+from vedette.sources import holes
 
 HEAD_BYTES = 1 << 18  # a format is recognised from this much
 BLOCK_BYTES = 16 << 20
@@ -90,19 +91,23 @@ class _Decompressed(_Reader):
 class File:
     """A file, a pipe or standard input ("-"), and the `head` of its content. Only a file can be read twice.
 
-    With a `member`, it is that file in the zip archive at `path`.
+    With a `member`, it is that file in the zip archive at `path`. The content begins after any `hole` of NUL bytes.
     """
 
     first_time: float | None = None  # of a capture's first packet, in seconds since 1970
+    hole = 0
 
     def __init__(self, path: Path, member: str | None = None) -> None:
         self.path, self.member = path, member
         self.name = "standard input" if str(path) == "-" else f"{path}/{member}" if member else str(path)
         self.size = path.stat().st_size if str(path) != "-" and path.is_file() else None
+        self._pipe: tuple[ExitStack, list[_Reader]] | None = None
         with ExitStack() as closing:
             readers = self._open(closing)
             content = io.BufferedReader(readers[-1])
             self.head = content.read(HEAD_BYTES)
+            if self.head.startswith(holes.START) and not path.is_char_device():
+                self._pass_hole(content)
             if not self.may_be_capture:  # text that is cut this early might pass for some other file
                 self._check(readers)
             self._pipe = (closing.pop_all(), [*readers, _Reader(content, self.head)]) if self.size is None else None
@@ -117,6 +122,8 @@ class File:
             # Not sys.stdin: Python aborts at exit if a thread is still waiting to read that.
             piped = str(self.path) == "-"
             stream = closing.enter_context(open(0, "rb", closefd=False) if piped else self.path.open("rb"))  # noqa: SIM115
+            if self.hole and self.plain:
+                stream.seek(self.hole)
             magic = b"" if self.member else stream.read(_MAGIC_BYTES)
         except OSError as error:
             raise VedetteError(f"{self.name}: cannot be read: {error.strerror}") from error
@@ -124,6 +131,20 @@ class File:
         content = xopen(buffered := io.BufferedReader(disk), "rb", threads=0)
         self.compressed = content is not buffered or bool(self.member)
         return [disk, _Decompressed(content, buffered) if content is not buffered else _Reader(buffered)]
+
+    def _pass_hole(self, content: BinaryIO) -> None:
+        """Make the `head` what follows the NUL bytes."""
+        if self.plain:
+            self.hole = holes.size_in(self.path)
+            with self.open(Account()) as stream:
+                self.head = stream.read(HEAD_BYTES)
+            return
+        rest = self.head.lstrip(b"\0")
+        self.hole = len(self.head) - len(rest)
+        if not rest:
+            count, rest = holes.read_past(content)
+            self.hole += count
+        self.head = rest + content.read(max(HEAD_BYTES - len(rest), 0))
 
     def _in_archive(self, stream: BinaryIO, closing: ExitStack) -> Any:
         assert self.member
@@ -165,7 +186,12 @@ class File:
             readers = readers or self._open(closing)
             account.bytes_read += readers[0].given
             readers[0].account = account
-            yield io.BufferedReader(readers[-1])
+            content = io.BufferedReader(readers[-1])
+            if self.plain:
+                account.bytes_read += self.hole
+            elif self.size is not None:
+                skip(content, self.hole)
+            yield content
             self._check(readers)
 
     @contextmanager
@@ -179,6 +205,11 @@ class File:
                 shutil.copyfileobj(content, copy)
             copy.flush()
             yield Path(copy.name)
+
+
+def skip(stream: BinaryIO, count: int) -> None:
+    while count > 0 and (piece := stream.read(min(count, MAX_LINE_BYTES))):
+        count -= len(piece)
 
 
 def chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:

@@ -38,6 +38,7 @@ class Options:
     formats: tuple[type["Format"], ...] = ()  # asked for, and so tried before the others
     columns: tuple[tuple[str, str], ...] = ()  # our names, each with the file's
     as_table: bool = False  # whether a table stays one, though it has the columns of connections
+    syslog_zone: str | None = None  # for a followed system log, without `timezone`: it is in this machine's time
 
 
 class Kind(Enum):
