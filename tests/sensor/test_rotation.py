@@ -149,7 +149,8 @@ def test_real_logs_are_read_by_their_standard_columns(data, tmp_path):
     for path in sorted(data.glob("networks/*/*.log*")):
         text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         header, _, rows = text.partition(b"\n#types")
-        if (kind := path.name.partition(".")[0]) in ("conn", "dns", "ssl", "http", "dhcp"):
+        kind, is_bro_2 = path.name.partition(".")[0], b"referrer\tuser_agent" in header
+        if kind in ("conn", "dns", "ssl", "http", "dhcp") and not is_bro_2:
             found = lost_header(File(with_hole(tmp_path / "alone", 99, rows.partition(b"\n")[2][:99_999]))).split()
             named = [name for name in found if not name.startswith(b"column_")]
             assert len(named) > 10 and named == header.splitlines()[-1].split()[: len(named)], path

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from vedette.alerts.alert import Alert, Notice, Rise, incident_in
+from vedette.alerts.appending import narrowed, narrower_columns
 from vedette.alerts.formats import FORMATS
 from vedette.alerts.messages import alert_line
 from vedette.errors import UsageError, VedetteError
@@ -116,8 +117,9 @@ class AlertFile(Receiver):
 
     def send(self, incidents: list[Alert]) -> None:
         complete, self._last_write_complete = self._last_write_complete, False
-        lines = {incident.id.encode(): self._line(incident).encode() + b"\n" for incident in incidents}
-        text, header = b"".join(lines.values()), FORMATS[self.form].header.encode()
+        columns = narrower_columns(self.path, header := FORMATS[self.form].header.encode())
+        lines = {one.id.encode(): narrowed(self._line(one).encode() + b"\n", columns) for one in incidents}
+        text = b"".join(lines.values())
         with os.fdopen(self._open(), "r+b") as stream:
             size = stream.seek(0, os.SEEK_END)
             if header and not size:

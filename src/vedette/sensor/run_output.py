@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from vedette.alerts.appending import narrowed, narrower_columns
 from vedette.errors import VedetteError
 from vedette.files import private_opener, sync
 from vedette.store.store import Store
@@ -45,6 +46,7 @@ class RunOutput:
         self._file = _stdout_file() if path is None else path if path.is_file() or not path.exists() else None
         self._stream: BinaryIO | None = None
         self._has_spooled = False
+        self._columns: list[int] | None = None
         self._open()
 
     def close(self) -> None:
@@ -56,9 +58,11 @@ class RunOutput:
         if not self._file:
             self._append(text)
             return
+        if self._has_header and self._path and not self._has_spooled:
+            self._columns = narrower_columns(self._path, text.partition(b"\n")[0])
         with _explained(self._spool), open(self._spool, "ab", opener=private_opener) as spool:
-            self._has_spooled = True
-            spool.write(text)
+            self._has_spooled |= bool(text)
+            spool.write(narrowed(text, self._columns))
 
     def seal(self) -> None:
         """Call it in the transaction that stores the run."""

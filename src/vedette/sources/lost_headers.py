@@ -22,7 +22,7 @@ _STANDARD = {
     "resp_bytes conn_state local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes",
     (16, rb"(?:[TF]\t){4}\d+\t"): f"{_ID} proto trans_id rtt query qclass qclass_name qtype qtype_name rcode "
     "rcode_name AA TC RD RA Z answers",
-    (6, rb"(?:D?TLS|SSL)v\d+\t(?:[^\t]*\t){3}[TF]\t"): f"{_ID} version cipher curve server_name",
+    (6, rb"(?:\w+v\d+|-)\t(?:[^\t]*\t){3}[TF]\t(?:[^\t]*\t){2}[TF]\t"): f"{_ID} version cipher curve server_name",
     (6, rb"\d+\t[A-Z]+\t(?:[^\t]*\t){3}[-\d.]+\t"): f"{_ID} trans_depth method host uri referrer version user_agent",
     (4, rb"(?:\w\w:){5}\w\w\t(?:[^\t]*\t){9}"): "ts uids client_addr server_addr mac host_name client_fqdn domain "
     "requested_addr assigned_addr lease_time",
