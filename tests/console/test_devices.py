@@ -364,12 +364,13 @@ def test_hostile_names_stay_text_and_have_pages(console, browse):
 def test_every_address_and_name_on_every_page_is_a_link_and_fits_a_phone(company, browse):
     records = [record.incident for record in company.store.incidents()]
     names = [name for one in records for name in one.devices + one.domains]
+    details = [f"/incidents/{one.id}" for one in records]
     own = ["/devices", "/search", "/search?kind=lookups", f"/device?name={records[0].sources[0]}"]
     own += [f"/destination?name={incident(company, 'beacon').domains[0]}", f"/indicators?names={'+'.join(names)}"]
     page = browse(company, "/devices")
     page.set_viewport_size({"width": 360, "height": 700})
     unlinked = {}
-    for path in own:
+    for path in (*own, "/", "/incidents", *details, "/rules", "/label", "/map", "/health"):
         if page.goto(page.root + path).ok and (texts := page.evaluate(UNLINKED, names)):
             unlinked[path] = texts
         assert path not in own or page.evaluate("document.documentElement.scrollWidth") <= 360
