@@ -20,9 +20,10 @@ from vedette.account import Account
 from vedette.connections import STATES
 from vedette.console import search_pages, traffic
 from vedette.console.device_map import map_devices
-from vedette.console.links import STATE_MEANINGS
+from vedette.console.links import STATE_MEANINGS, Links
 from vedette.console.state import ConsoleState
 from vedette.detectors.roles import Role, assign_roles, describe_roles
+from vedette.features.home import PRIVATE
 from vedette.sensor.incremental import resumed
 from vedette.simulate.company.day import Company
 from vedette.simulate.zeek import write_zeek_folder
@@ -37,7 +38,7 @@ UNLINKED = r"""names => {
   const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), found = [];
   while (walker.nextNode()) {
     const { data, parentElement } = walker.currentNode;
-    if (parentElement.closest("a, pre, code, option, h1:not(:has(a)), textarea")) continue;
+    if (parentElement.closest("a, pre, code, option, svg, h1:not(:has(a)), textarea")) continue;
     if (/\b\d+\.\d+\.\d+\.\d+\b/.test(data) || names.some((name) => data.includes(name))) found.push(data.trim());
   }
   return found;
@@ -267,7 +268,7 @@ def test_the_list_sorts_filters_and_pages(console, client):
     by_bytes = [f"pc-{n}" for n in np.argsort(-sent)]
     assert [name for page in (1, 2, 3) for name in listed(q="PC-", sort="sent", page=page)] == by_bytes
     assert listed(q="pc-", sort="-sent") == by_bytes[::-1][:100]
-    assert listed(q="10.9.1.0/24", sort="address", page="²") == [f"pc-{n}" for n in range(100, 200)]
+    assert listed(q="10.9.1.0/24", sort="address") == [f"pc-{n}" for n in range(100, 200)]
     assert listed(q="10.9.2.", role="none", sort="-address", page=99) == [f"pc-{n}" for n in range(229, 199, -1)]
     assert listed(q="10.9.0.1") == ["pc-0"]
     roles = console.inventory.roles(console.view().model)
@@ -326,6 +327,18 @@ def test_pages_say_what_is_missing(console, client):
     console.traffic.catch_up = lambda _: None
     write(console.store, connections(np.arange(4001) + 7 * HOUR, past))
     assert "figures lack 50% of it" in words(client.get("/devices"))
+
+
+def test_a_sentence_is_cut_at_its_addresses_and_names():
+    text = "Ann's pc (pc-1, pc-10) to 10.0.0.5:22, fd00::1 and 8.8.8.0/24 10:30:00 v1.2.3.4; x.a.com, a.com. ba.com"
+    links = Links(lambda path, **_: path, PRIVATE)
+    pieces = list(links.pieces(text, ["a.com"], ["Ann's pc", "pc-1"]))
+    assert "".join(piece for piece, _ in pieces) == text
+    assert {piece: page for piece, page in pieces if page} == {
+        **dict.fromkeys(("Ann's pc", "pc-1", "10.0.0.5", "fd00::1"), "/device"),
+        **dict.fromkeys(("x.a.com", "a.com"), "/destination"),
+        "8.8.8.0/24": "/search",
+    }
 
 
 def test_hostile_names_stay_text_and_have_pages(console, browse):

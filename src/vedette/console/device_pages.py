@@ -1,12 +1,12 @@
 """The map and list of devices, and the naming of their roles."""
 
 import hashlib
-import math
 
 import polars as pl
 from starlette.responses import Response
 
 from vedette.console import role_words
+from vedette.console.paging import Paging
 from vedette.console.request import PageRequest
 from vedette.console.state import ConsoleState
 from vedette.console.undo import StaleError
@@ -38,9 +38,7 @@ def listing(request: PageRequest) -> Response:
     rows = _filtered(devices, typed)
     if "mark" in typed:
         rows = rows.filter(pl.col("learned").is_in(chosen.devices if chosen else []))
-    pages = max(math.ceil(len(rows) / PAGE), 1)
-    number = request.typed("page").get("page", "")[:9]
-    page = min(max(int(number), 1), pages) if number.isdecimal() else 1
+    paging = Paging.of(len(rows), request.http.query_params, PAGE)
     names = role_names.stored(state.store)
     named = role_names.matched(names, roles.all)
     waiting = dict(devices.filter(pl.col("incidents") > 0).select("learned", "incidents").iter_rows())
@@ -58,12 +56,10 @@ def listing(request: PageRequest) -> Response:
         served=dict(devices.drop_nulls("server_name").select("device", "server_name").iter_rows()),
         everyone=len(devices),
         roleless=len(_filtered(devices, {"role": NO_ROLE})),
-        total=len(rows),
-        rows=_sorted(rows, typed.get("sort", "")).slice((page - 1) * PAGE, PAGE).to_dicts(),
+        rows=_sorted(rows, typed.get("sort", "")).slice(paging.offset, PAGE).to_dicts(),
         largest_first={name: largest for name, (_, largest) in _ORDERS.items()},
         typed=typed,
-        page=page,
-        pages=pages,
+        paging=paging,
         max_length=role_names.MAX_LENGTH,
     )
 

@@ -15,6 +15,7 @@ from vedette.kernels.addresses import MULTICAST, parse_addresses, within
 from vedette.model.data import Model, TrafficModel
 
 _ADDRESS = r"(?<![\w.:])(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7})(?:/\d{1,3})?(?!\w|\.\w)"
+_WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
 class Meaning(NamedTuple):
@@ -88,12 +89,30 @@ class Links:
         return any(address in network for network in _parsed(self.home))
 
     def pieces(self, text: str, domains: Iterable[str], devices: Iterable[str]) -> Iterator[tuple[str, str | None]]:
-        """A sentence cut at its addresses and at the given names: each piece, and its page if it has one."""
-        pages = {name: self.destination for name in domains if name} | {name: self.device for name in devices if name}
-        names = [rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)" for name in sorted(pages, key=len, reverse=True)]
-        for place, piece in enumerate(re.split(f"({'|'.join([*names, _ADDRESS])})", text)):
-            page = pages.get(piece, self.host) if place % 2 and (piece in pages or is_network(piece)) else None
-            yield piece, page(piece) if page else None
+        """A sentence cut at its addresses and at the given names: each piece, and its page if it has one.
+
+        A given domain's subdomains and parents count as given.
+        """
+        domains, devices = set(filter(None, domains)), set(filter(None, devices))
+        odd = sorted((name for name in domains | devices if not _WORD.fullmatch(name)), key=len, reverse=True)
+        pattern = "|".join([*(rf"(?<![\w.-]){re.escape(name)}(?![\w-])" for name in odd), _ADDRESS, _WORD.pattern])
+        done = 0
+        for match in re.finditer(pattern, text):
+            if (word := match[0]) in devices:
+                page = self.device(word)
+            elif word.strip("abcdef:") and ("." in word or ":" in word) and is_network(word):
+                page = self.host(word)
+            elif word in domains or ("." in word and any(_related(word, domain) for domain in domains)):
+                page = self.destination(word)
+            else:
+                continue
+            yield from ((text[done : match.start()], None), (word, page))
+            done = match.end()
+        yield text[done:], None
+
+
+def _related(one: str, other: str) -> bool:
+    return one.endswith(f".{other}") or other.endswith(f".{one}")
 
 
 def is_network(text: str) -> bool:

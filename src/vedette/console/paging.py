@@ -11,13 +11,13 @@ class Paging(NamedTuple):
     total: int
     page: int  # from 1
     pages: int
-    size: int = 50
+    size: int
 
     @classmethod
-    def of(cls, total: int, query: Mapping[str, str]) -> Self:
+    def of(cls, total: int, query: Mapping[str, str], size: int = 50) -> Self:
         """A page beyond the end is the last."""
-        pages = max(math.ceil(total / cls._field_defaults["size"]), 1)
-        return cls(total, min(max(integer(query.get("page") or "1"), 1), pages), pages)
+        pages = max(math.ceil(total / size), 1)
+        return cls(total, min(max(integer(query.get("page") or "1"), 1), pages), pages, size)
 
     @property
     def offset(self) -> int:
