@@ -154,9 +154,12 @@ def hunted_company():
 
 
 def test_a_team_that_logs_in_to_its_servers_is_no_lateral_movement(hunted_company):
-    _, findings = hunted_company
-    moves = [one.incident for one in findings if one.incident.verdict == "lateral-movement" and one.severity != "info"]
-    assert moves and not [incident for incident in moves if incident.ports == [22]]
+    day, findings = hunted_company
+    logins = day.connections().filter(dst_port=22, state="SF").group_by("dst_ip").agg(users=pl.n_unique("src_ip"))
+    shared = set(logins.filter(pl.col("users") >= 3)["dst_ip"])
+    moves = [one.incident for one in findings if one.incident.verdict == "lateral-movement"]
+    reached = {target for incident in moves if incident.ports == [22] for target in incident.targets}
+    assert shared and reached and not shared & reached
 
 
 def test_a_resolver_is_neither_a_suspect_nor_a_user_of_its_clients_tunnel(hunted_company):
