@@ -5,8 +5,11 @@ import logging
 import shutil
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
+from benchmarks import bench_name_logs
+from benchmarks.bench_names import handshakes
 from benchmarks.bench_packets import capture
 from benchmarks.harness import DATA, VEDETTE, WORK, made, once, race, table
 from vedette import Detector
@@ -83,6 +86,24 @@ def on_logs(small, large, ipv6):
             warm=False,
         )
         yield title, ours, python, theirs, ratio(ours, theirs)
+
+
+def on_named_logs():
+    trained, logs = bench_name_logs.model_and_week()
+    ours, python, theirs = race(
+        [VEDETTE, "detect", trained, *logs, "--format", "eve"],
+        lambda: list(Detector.load(trained).detect(logs)),
+        [sys.executable, "-c", bench_name_logs.PANDAS, *logs],
+        warm=False,
+    )
+    yield "A week of 150 seats, with DNS and TLS logs", ours, python, theirs, ratio(ours, theirs)
+
+
+def hunting():
+    for megabytes, rounds in ((100, 3), (1000, 1)):
+        path = handshakes(megabytes)
+        ours, theirs = race([VEDETTE, "hunt", path], ["tshark", "-q", "-z", "conv,tcp", "-r", path], rounds=rounds)
+        yield f"{megabytes:,} MB of real handshakes", ours, theirs, ratio(ours, theirs)
 
 
 def rotated(plain, files):
@@ -163,9 +184,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         header = ("Zeek log", "`vedette detect`, to EVE", "`Detector.detect`", "`pandas.read_csv`", "Times as fast")
-        table("Detecting in logs", header, on_logs(small, large, ipv6))
+        table("Detecting in logs", header, chain(on_logs(small, large, ipv6), on_named_logs()))
         header = ("Capture", "`vedette detect`", "nfpcapd, flows only", "Times as fast")
         table("Detecting in captures", header, on_captures(small, large, folder))
+        table("Hunting", ("Capture", "`vedette hunt`", "`tshark -q -z conv,tcp`", "Times as fast"), hunting())
         table("Many small logs", ("Input", "`vedette detect`"), on_small_files(small, folder))
         table("KDD-99", ("Command", "Vedette", "pandas and LightGBM", "Times as fast"), on_kdd(folder))
         table("Other commands", ("Command", "Time"), others(small, folder))

@@ -60,9 +60,14 @@ def distinct(count):
     return write
 
 
+def model_and_week():
+    folder = made("name-logs", week)
+    return made("name-logs.vedette", model), [path for kind in KINDS for path in folder.glob(f"*/{kind}.log")]
+
+
 def main():
-    folder, trained = made("name-logs", week), made("name-logs.vedette", model)
-    logs, conn = [path for kind in KINDS for path in folder.glob(f"*/{kind}.log")], [*folder.glob("*/conn.log")]
+    trained, logs = model_and_week()
+    conn = [path for path in logs if path.name == "conn.log"]
     jobs = {
         "pandas loads conn, dns and ssl": [sys.executable, "-c", PANDAS, *logs],
         "`read` of the same": [sys.executable, "-c", STREAM, *logs],

@@ -58,6 +58,10 @@ def write_handshakes(path, size):
             stream.write(struct.pack("<4I", EPOCH + time // 10**6, time % 10**6, len(frame), length) + frame)
 
 
+def handshakes(megabytes):
+    return made(f"handshakes-{megabytes}.pcap", lambda path: write_handshakes(path, megabytes * 10**6))
+
+
 def write_distinct(path, names):
     """Half the names in DNS lookups on one flow, half in the hellos of short connections; 4,000 names a second."""
     name, port = b"00000000.example", 40000
@@ -98,10 +102,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder, header = Path(name), ["Program", "Time", "Times as long"]
         for megabytes in (100, 1000):
-            path = made(
-                f"handshakes-{megabytes}.pcap", lambda path, size=megabytes: write_handshakes(path, size * 10**6)
-            )
-            rows = peers(path, folder)
+            rows = peers(handshakes(megabytes), folder)
             table(
                 f"{megabytes:,} MB of real handshakes", header, rows if megabytes == 100 else (next(rows), next(rows))
             )

@@ -31,6 +31,7 @@ MIN_BEAT_SHARE = 0.25  # of a channel's connections; at random times, one in eig
 CHANNEL, PAIR, SOURCE_PORT, TARGET_PORT, SOURCE, PORT = range(6)
 KEYS = 6
 _AHEAD = 6  # rows by which memory is prefetched
+_CHUNK = 4096  # rows, whose records stay in the processor's cache between filling and reading
 _FAILED = np.uint64(1 << 32)  # the bit that sets the keys of failed connections apart
 
 _FEATURES = np.dtype([(name, np.float32) for name in COUNTS])
@@ -70,18 +71,18 @@ class Windows:
         self._heads, self._nodes = new_table(KEYS * capacity, _NODE)
 
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
-        rows = np.zeros(len(frame), _EVENT)
         readings = self.clock.add(frame)
-        rows["start"] = start_times(frame) + readings["clock_offset"]
-        for name, _ in _COLUMNS:
-            if name in frame:
-                rows[name] = frame[name].to_numpy()
-        for name in ("clock", "era", "lead"):
-            rows[name] = readings[name]
-        counts = self._count(rows, replay=False)
-        return frame.with_columns(
-            *columns_of(readings), *(pl.Series(name, counts[name].copy()) for name in COUNTS)
-        ).drop([] if "src_bytes" in frame else "upload_hour")
+        given = {name: frame[name].to_numpy() for name, _ in _COLUMNS if name in frame}
+        given |= {name: readings[name] for name in ("clock", "era", "lead")}
+        given["start"] = start_times(frame) + readings["clock_offset"]
+        counts = np.empty((len(COUNTS), len(frame)), np.float32)
+        for first in range(0, len(frame), _CHUNK):
+            part, rows = slice(first, first + _CHUNK), np.zeros(min(_CHUNK, len(frame) - first), _EVENT)
+            for name, values in given.items():
+                rows[name] = values[part]
+            counts[:, part] = self._count(rows, replay=False).view(np.float32).reshape(len(rows), -1).T
+        frame = frame.with_columns(*columns_of(readings), *map(pl.Series, COUNTS, counts))
+        return frame.drop([] if "src_bytes" in frame else "upload_hour")
 
     def state(self) -> dict[str, pl.DataFrame]:
         """The clock and the last hour's connections, from which `restore` counts everything again."""

@@ -57,7 +57,8 @@ def describe_domains(names: pl.Series) -> pl.DataFrame:
 def _describe(names: pl.Series, index: Index) -> pl.DataFrame:
     names = names.str.to_lowercase().str.strip_suffix(".")
     length, flags, hashes = _split(*_as_bytes(names), index["rule_hashes"], index["rule_flags"])
-    place = np.searchsorted(index["popular_hashes"], hashes).clip(max=len(index["popular_hashes"]) - 1)
+    order, place = np.argsort(hashes), np.empty(len(hashes), np.int64)  # in order, a search stays in the cache
+    place[order] = np.searchsorted(index["popular_hashes"], hashes[order]).clip(max=len(index["popular_hashes"]) - 1)
     listed = (index["popular_hashes"][place] == hashes) & (flags > 0)  # resolvers' lists hold leaked private names too
     tier = np.where(listed, index["popular_tiers"][place], len(RANK_TIERS))
     rank = pl.Series([*RANK_TIERS, None], dtype=pl.UInt32).gather(tier)

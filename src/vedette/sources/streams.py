@@ -21,6 +21,7 @@ HEAD_BYTES = 1 << 18  # a format is recognised from this much
 BLOCK_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 
+_CACHED = 1 << 19  # bytes that fit in the processor's cache
 _MAGIC_BYTES = 6  # enough to tell how a file is compressed
 _CAPTURE_HEADER = 24  # bytes
 
@@ -257,4 +258,5 @@ def skim(file: File, size: int = 16 << 20) -> Iterator[bytes]:
 
 def count_byte(block: bytes, character: str) -> int:
     """As `bytes.count`, but ten times as fast."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+    text = np.frombuffer(block, np.uint8)
+    return sum(int(np.count_nonzero(text[at : at + _CACHED] == ord(character))) for at in range(0, len(text), _CACHED))
