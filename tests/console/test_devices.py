@@ -128,6 +128,14 @@ def test_from_the_list_to_a_device_its_destination_and_their_connections(company
     assert times + column(page, "#found", 1) == expected.to_list()
 
 
+def test_an_inside_server_is_known_by_its_dns_name(company, connect):
+    inside = found(company.store).filter(pl.col("dst_ip").str.starts_with("10."), dst_port=445).drop_nulls("dst_name")
+    client, (address, name) = connect(company), inside.select("dst_ip", "dst_name").row(0)
+    assert f"leads inside , to {address}" in words(client.get("/destination", params={"name": name.upper()}))
+    assert f"Reached as {name}" in words(client.get("/device", params={"name": address}))
+    assert re.findall("data-row>([^<]*)<", client.get("/devices", params={"q": name}).text) == [address]
+
+
 def test_the_box_takes_what_is_pasted_on_any_page_and_gives_the_keys_back(company, browse):
     tunnel, scan = incident(company, "dns-tunnel"), incident(company, "scan")
     page = browse(company, "/health")

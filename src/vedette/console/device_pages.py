@@ -32,6 +32,7 @@ _ORDERS = {
 def listing(request: PageRequest) -> Response:
     state, model = request.state, request.state.view().model
     roles, typed = state.inventory.roles(model), request.typed(*_FILTERS)
+    coverage = state.traffic.coverage()
     devices = state.traffic.read(lambda profiles: state.inventory.table(model, profiles))
     marks = roles.map.marks if roles.map else []
     chosen = next((mark for number, mark in enumerate(marks, 1) if str(number) == typed.get("mark")), None)
@@ -44,7 +45,7 @@ def listing(request: PageRequest) -> Response:
     waiting = dict(devices.filter(pl.col("incidents") > 0).select("learned", "incidents").iter_rows())
     return request.page(
         "devices.html",
-        coverage=state.traffic.coverage(),
+        coverage=coverage,
         roles=roles.all,
         atlas=roles.map,
         named={role: entry.name for role, entry in named.items()},

@@ -19,13 +19,13 @@ from vedette.model.data import Model
 from vedette.names.addresses import describe_addresses
 from vedette.names.domains import describe_domains
 from vedette.names.owners import Owners
-from vedette.store import role_names
+from vedette.store import near_misses, role_names
 from vedette.store.history import parse_domain, parse_host
-from vedette.store.history_profiles import DeviceProfile, Profiles, Side, are_addresses, is_address, registered_domain
+from vedette.store.history_profiles import DeviceProfile, Profiles, Side, are_addresses, is_address
 from vedette.store.history_summary import RARE
 
 SHOWN, MAX_SHOWN = 10, 500  # rows of a table; and once `all` names it
-_PEERS = 24
+_PEERS, _NAMES, _NEAR_MISSES = 24, 4, 5  # that are listed
 _HOUR = 3600
 
 
@@ -38,18 +38,20 @@ class Table(NamedTuple):
 
 def device(request: PageRequest) -> Response:
     state, model, given = request.state, request.state.view().model, _name(request)
-    name = _address(given) or given
+    name, coverage = _address(given) or given, state.traffic.coverage()
 
     def read(profiles: Profiles) -> tuple[DeviceProfile, pl.DataFrame, pl.DataFrame]:
         found = profiles.device(name if profiles.knows_device(name) else name.lower())
         return found, profiles.rare(found.outgoing.destinations), profiles.server_names
 
     profile, rare, served = state.traffic.read(read)
-    roles, coverage = state.inventory.roles(model), state.traffic.coverage()
+    roles = state.inventory.roles(model)
     own = profile.addresses.filter(~pl.col("shared"))["key"].to_list()
     role, out, into = roles.of(profile.name, own), profile.outgoing, profile.incoming
     learned = roles.baseline.devices.filter(device=profile.name)["address"].to_list()
     entry = role and role_names.matched(role_names.stored(state.store), roles.all).get(role.id)
+    parties = list(dict.fromkeys([profile.name, *own[:_PEERS]]))
+    reached_as = served.filter(pl.col("address").is_in(parties))["name"].unique(maintain_order=True)
     return request.page(
         "device.html",
         profile=profile,
@@ -60,9 +62,7 @@ def device(request: PageRequest) -> Response:
         role=role,
         role_title=role and (entry.name if entry else role_words.caption(role)),
         deeds=role and role_words.deeds(role),
-        server_names=served.filter(pl.col("address").is_in([profile.name, *own]))["name"]
-        .unique(maintain_order=True)[:4]
-        .to_list(),
+        server_names=reached_as[:_NAMES].to_list(),
         peers=[other for other in role.devices if other not in (profile.name, *own)][:_PEERS] if role else [],
         addresses=profile.addresses.head(_PEERS).to_dicts() or [{"key": one, "shared": False} for one in learned],
         holders=_table(request, "holders", profile.holders),
@@ -75,30 +75,31 @@ def device(request: PageRequest) -> Response:
         sizes=_chart(
             coverage, _size, sent=[(out, "sent"), (into, "received")], received=[(out, "received"), (into, "sent")]
         ),
-        **_incidents(request, device=list(dict.fromkeys([profile.name, *own[:_PEERS]]))),
+        parties=parties,
+        near=near_misses.strongest(state.store, coverage.start or 0, parties)[:_NEAR_MISSES],
+        **_incidents(request, device=parties),
     )
 
 
 def destination(request: PageRequest) -> Response:
     state, given = request.state, _name(request)
     name, coverage = _address(given) or given.lower().rstrip("."), state.traffic.coverage()
-    servers = state.traffic.read(lambda profiles: profiles.server_names.filter(name=name))
-    if len(servers) == 1 and name != registered_domain(name):
-        return request.redirect("/device", name=servers["address"].item())
     profile = state.traffic.read(lambda profiles: profiles.destination(name))
     if not (name.isascii() or profile.incoming or profile.lookups):  # traffic has such a name in Punycode
         profile = state.traffic.read(lambda profiles: profiles.destination(parse_domain(name)))
     into, out, lookups = profile.incoming, profile.outgoing, profile.lookups
     key, addresses = pl.Series([profile.name]), into.addresses["key"].drop_nulls()
+    owners = _notes(key if profile.is_address else addresses.head(_PEERS), state.owners)
     return request.page(
         "destination.html",
         profile=profile,
         asked=name,
+        servers=state.traffic.read(lambda profiles: profiles.server_names.filter(name=name))["address"][
+            :_PEERS
+        ].to_list(),
         coverage=coverage,
         listed=(describe_addresses if profile.is_address else describe_domains)(key).row(0, named=True),
-        owners=list(
-            dict.fromkeys(filter(None, _notes(key if profile.is_address else addresses.head(20), state.owners)))
-        ),
+        owners=list(dict.fromkeys(filter(None, owners)))[:_NAMES],
         users=_table(request, "users", into.devices),
         askers=_table(request, "askers", lookups.devices),
         targets=_table(request, "targets", out.destinations),

@@ -81,9 +81,10 @@ def find(request: PageRequest) -> Response:
 def indicators(request: PageRequest) -> Response:
     """Which of some addresses, networks, devices and domains the history knows."""
     state, names = request.state, request.typed("names").get("names", "").split()
+    coverage = state.traffic.coverage()
     found = state.traffic.read(lambda profiles: profiles.sightings(names))
     found.sort(key=lambda one: (-one.totals.connections, -one.lookups))
-    return request.page("indicators.html", found=found, coverage=state.traffic.coverage())
+    return request.page("indicators.html", found=found, coverage=coverage)
 
 
 def _kind(typed: dict[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -85,7 +86,8 @@ class StoredTraffic:
         hours, total, now = {file.hour for file in files}, sum(file.rows for file in files), present_hour(files)
         limits = Limits.of(self.store, {})
         if now is not None:
-            hours = {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
+            today = {hour for hour in hours if abs(hour - time.time() / _HOUR) < 24}  # as after a long pause
+            hours = today | {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
         lacking = sum(rows for rows in self.index.behind(snapshot).values() if rows > 0)
         health = self.store.health()
         return Coverage(

@@ -55,7 +55,7 @@ class Snapshot:
     """The summaries at one moment. It never changes, so pages read it while the next is being made."""
 
     days: dict[int, Day] = field(default_factory=dict)
-    saved_directory: pl.DataFrame = field(default_factory=EMPTY.clone)  # of all the files, combined
+    saved_directory: dict[tuple[str, ...], pl.DataFrame] = field(default_factory=dict)  # by facet and kind of subject
     unsaved: pl.DataFrame = field(default_factory=EMPTY.clone)
     directory_of: frozenset[Path] = frozenset()  # the files in `saved_directory`
 
@@ -63,9 +63,10 @@ class Snapshot:
     def paths(self) -> list[Path]:
         return [day.path for _, day in sorted(self.days.items()) if day.path]
 
-    def directory(self, *tests: pl.Expr) -> pl.DataFrame:
-        """Keys may come twice."""
-        return pl.concat(rows.filter(*tests, subject=DIRECTORY) for rows in (self.saved_directory, self.unsaved))
+    def directory(self, facet: str, kind: str) -> pl.DataFrame:
+        """Of one kind of subject. Keys may come twice."""
+        unsaved = self.unsaved.filter(pl.col("key").str.starts_with(kind), subject=DIRECTORY, facet=facet)
+        return pl.concat([self.saved_directory.get((facet, kind), EMPTY), unsaved], rechunk=False)
 
     def rows(self, subjects: Collection[str], *tests: pl.Expr) -> pl.DataFrame:
         """No row spans two days, and keys come once or twice for each."""
@@ -226,10 +227,11 @@ class HistoryIndex:
     def _snapshot_of(self, days: dict[int, Day]) -> Snapshot:
         unsaved = pl.concat([EMPTY, *(day.unsaved for day in days.values())], rechunk=True)
         old, paths = self.snapshot, frozenset(day.path for day in days.values() if day.path)
-        directory, done = (old.saved_directory, old.directory_of) if old.directory_of <= paths else (EMPTY, frozenset())
-        for first in range(0, len(new := sorted(paths - done)), _LISTED_TOGETHER):
+        directory, done = (dict(old.saved_directory), old.directory_of) if old.directory_of <= paths else ({}, None)
+        for first in range(0, len(new := sorted(paths.difference(done or ()))), _LISTED_TOGETHER):
             rows = _scan(new[first : first + _LISTED_TOGETHER]).filter(subject=DIRECTORY).collect()
-            directory = summary.added_up(pl.concat([directory, rows])).rechunk()
+            for part, own in rows.group_by("facet", kind=pl.col("key").str.head(1)):
+                directory[part] = summary.added_up(pl.concat([directory.get(part, EMPTY), own.select(EMPTY.columns)]))
         return Snapshot(dict(days), directory, unsaved, paths)
 
 

@@ -206,8 +206,13 @@ class Profiles:
 
     def rare(self, destinations: pl.DataFrame) -> pl.DataFrame:
         """Those of these `key`s that at most RARE devices use, with how many `users`."""
-        subjects = pl.concat(kind + destinations["key"].drop_nulls() for kind in (DOMAIN, TARGET))
-        listed = self.snapshot.directory(pl.col("key").is_in(subjects.implode()), pl.col("facet") == USERS)
+        keys = destinations["key"].drop_nulls()
+        listed = pl.concat(
+            self.snapshot.directory(USERS, kind)
+            .select("key", "detail")
+            .filter(pl.col("key").is_in((kind + keys).implode()))
+            for kind in (DOMAIN, TARGET)
+        )
         listed = listed.select(_NAME, "detail").unique().filter(pl.len().over("key") <= RARE)
         users = self.under_names(listed, "detail").group_by("key").agg(users=pl.n_unique("detail"))
         return destinations.join(users, "key", maintain_order="left")
@@ -217,7 +222,8 @@ class Profiles:
         hosts = {name: parse_host(name) for name in names}
         texts = pl.Series([host for host in hosts.values() if isinstance(host, str)], dtype=pl.String)
         domains = dict(zip(texts, describe_domains(texts)["domain"].fill_null(""), strict=True))
-        listed = self.snapshot.directory(pl.col("facet") == SUBJECTS, _NAME.str.contains_any(list(domains.values())))
+        may_match = pl.col("key").str.contains_any(list(domains.values()))
+        listed = pl.concat(self._listed(kind).filter(may_match) for kind in (DOMAIN, LOOKED_UP))
         parents = {DOMAIN + domain for name, domain in domains.items() if name != domain} & set(listed["key"])
         whole = self.snapshot.rows(parents, pl.col("facet") == NAMES).with_columns(key=DOMAIN + pl.col("key"))
         found = []
@@ -258,7 +264,7 @@ class Profiles:
         return self.sources.filter(pl.col("device") != pl.col("address"))
 
     def _listed(self, kind: str) -> pl.DataFrame:
-        return self.snapshot.directory(pl.col("facet") == SUBJECTS, _is_of(kind))
+        return self.snapshot.directory(SUBJECTS, kind)
 
     def _side(self, rows: pl.DataFrame, kind: str) -> Side:
         return Side(rows.filter(pl.col("subject").str.starts_with(kind)), self)
