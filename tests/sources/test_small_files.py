@@ -51,6 +51,7 @@ def compare(monkeypatch):
     def both_ways(folder):
         together = outcome(folder)
         with monkeypatch.context() as patch:
+            patch.setattr(bundles, "parsed", lambda sources: iter([None] * len(sources)))
             patch.setattr(siblings, "MAX_KINDS", 0)
             patch.setattr(siblings, "MAX_OTHER_LOGS", 0)
             assert together == outcome(folder)
@@ -66,6 +67,7 @@ def formats_in(folder):
 @pytest.mark.parametrize("name", ["zeek.log", "zeek.json", "zeek.csv", "eve.json", "flows.csv", "flows.jsonl"])
 def test_siblings_are_read_as_each_would_be_alone(name, compare, tmp_path, monkeypatch):
     monkeypatch.setattr(bundles, "BUNDLE_BYTES", 40_000)
+    monkeypatch.setattr("vedette.sources.parts._KEPT_BYTES", 30_000)  # the later files are parsed twice
     rows = pl.concat(bulk_connections(900, hosts=3))
     parts = [*rows[:600].iter_slices(100), rows[600::2], rows[601::2]]  # the last two overlap
     parts[1] = parts[1].reverse()

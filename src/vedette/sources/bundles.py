@@ -4,7 +4,7 @@ Each file still gets its own rows and counts. One with a fault is left out, to b
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import ClassVar, NamedTuple
@@ -20,6 +20,7 @@ from vedette.sources.streams import count_byte
 from vedette.threads import in_parallel
 
 BUNDLE_BYTES = 6 << 20
+_ALONE_IN_BUNDLE = 6  # files, at most, that are parsed by themselves
 
 
 class _Body(NamedTuple):
@@ -29,35 +30,32 @@ class _Body(NamedTuple):
 
 
 def parsed(sources: list[Source]) -> Iterator[Parsed | None]:
-    """For each source in turn, all of it; or None if it is large, faulty or the only one of its format."""
-    if not (bundled := _with_siblings(sources)):
+    """For each source in turn, all of it; or None if it is large, faulty or the only small one."""
+    if len(small := dict.fromkeys(source for source in sources if source.may_be_small)) <= 1:
         return (None for _ in sources)
-    results = chain.from_iterable(in_parallel(_parse, _bundles(bundled)))
-    return (next(results) if source in bundled else None for source in sources)
+    results = chain.from_iterable(in_parallel(_parse, _bundles(small)))
+    return (next(results) if source in small else None for source in sources)
 
 
-def _with_siblings(sources: list[Source]) -> dict[Text, None]:
-    small = [source for source in sources if isinstance(source, Text) and source.may_be_small]
-    siblings = Counter(source.format for source in small)
-    return dict.fromkeys(source for source in small if siblings[source.format] > 1)
-
-
-def _bundles(sources: Iterable[Text]) -> Iterator[list[_Body | None]]:
-    bundle, size = list[_Body | None](), 0
+def _bundles(sources: Collection[Source]) -> Iterator[dict[Source, _Body | None]]:
+    """A source without siblings has no body there, and is parsed by itself."""
+    siblings = Counter(source.format for source in sources)
+    bundle, size = dict[Source, _Body | None](), 0
     for source in sources:
-        body = source.small_body()
-        bundle.append(body and _Body(source, *body))
-        if (size := size + len(body[0] if body else b"")) >= BUNDLE_BYTES:
+        bundle[source], length = None, BUNDLE_BYTES // _ALONE_IN_BUNDLE
+        if isinstance(source, Text) and siblings[source.format] > 1 and (body := source.small_body()):
+            bundle[source], length = _Body(source, *body), len(body[0])
+        if (size := size + length) >= BUNDLE_BYTES:
             yield bundle
-            bundle, size = [], 0
+            bundle, size = {}, 0
     yield bundle
 
 
-def _parse(bundle: list[_Body | None]) -> list[Parsed | None]:
+def _parse(bundle: dict[Source, _Body | None]) -> list[Parsed | None]:
     results: dict[Source, Parsed] = {}
-    for kind in dict.fromkeys(body.source.format for body in bundle if body):
-        results |= _parse_siblings([body for body in bundle if body and body.source.format is kind])
-    return [results.get(body.source) if body else None for body in bundle]
+    for kind in dict.fromkeys(source.format for source, body in bundle.items() if body):
+        results |= _parse_siblings([body for source, body in bundle.items() if body and source.format is kind])
+    return [results.get(source) if body else source.whole() for source, body in bundle.items()]
 
 
 def _parse_siblings(bodies: list[_Body]) -> dict[Source, Parsed]:

@@ -171,13 +171,9 @@ def _open_all(given: Path, files: list[Path], siblings: Siblings, found: Found) 
         try:
             opened.append(_recognised(File(path, member), siblings))
         except VedetteError as error:
-            is_name_log = bool(
-                NAME_LOG_FILE.fullmatch(Path(member or path).name) and path.is_file() and path.stat().st_size
-            )
+            is_name_log = NAME_LOG_FILE.fullmatch(Path(member or path).name) and path.is_file() and path.stat().st_size
             is_foreign = isinstance(error, Unrecognised | UsageError) and not is_name_log
-            found.known.add(
-                path, SKIPPED if is_foreign else f"damaged: {path}"
-            )  # which is its own kind, and reported again
+            found.known.add(path, SKIPPED if is_foreign else f"damaged: {path}")  # alone of its kind, so opened again
             if is_name_log:
                 found.bad_name_logs.append(error)  # the connections can do without it
             elif is_foreign and is_folder:

@@ -11,6 +11,8 @@ from vedette.sources.readers import Frames, Opener, Reader, Reading, read_here
 from vedette.sources.source import Parsed, Source
 
 _MAX_SHARES = 32  # of one block, among files that are open at once
+_KEPT_BYTES, _KEPT_NAME_BYTES = 128 << 20, 32 << 20  # of small files' rows of one kind, so as not to parse them twice
+_CELL_BYTES = 8
 _AT_ONCE = (0, 0)  # the beginning of a part that is opened first, and merged as need be
 
 
@@ -22,9 +24,9 @@ def of_logs(sources: list[Source], account: Account, reader: Reader, failures: F
 
     Without, the source is alone in the input, and need not say when it begins.
     """
+    parts = _parts(sources, account, reader, {} if failures is None else _survey(sources, _KEPT_BYTES))
     if failures is None:
-        return _parts(dict.fromkeys(sources, _AT_ONCE), account, reader)
-    beginnings = _beginnings(sources)
+        return list(parts.values())
 
     def guarded(part: Part, name: str, others: int) -> Batches:
         try:
@@ -32,18 +34,17 @@ def of_logs(sources: list[Source], account: Account, reader: Reader, failures: F
         except VedetteError as error:
             failures[name] = error
 
-    ordered = zip(_parts(beginnings, account, reader), _in_turn(beginnings), strict=True)
-    return [part._replace(batches=partial(guarded, part, source.name)) for part, source in ordered]
+    return [part._replace(batches=partial(guarded, part, source.name)) for source, part in parts.items()]
 
 
 def of_name_logs(logs: list[Source], account: Account, reader: Reader) -> list[Part]:
     """As `of_logs`, but damage ends only its own log."""
-    beginnings = _beginnings(logs) if len(logs) > 1 else dict.fromkeys(logs, _AT_ONCE)
+    parts = _parts(logs, account, reader, _survey(logs, _KEPT_NAME_BYTES) if len(logs) > 1 else {})
 
     def guarded(part: Part, others: int) -> Batches:
         return naming.guarded(part.batches(others + 1), account)
 
-    return [part._replace(batches=partial(guarded, part)) for part in _parts(beginnings, account, reader)]
+    return [part._replace(batches=partial(guarded, part)) for part in parts.values()]
 
 
 def paired(sources: list[Source], account: Account, reader: Reader, failures: Failures | None) -> Part:
@@ -54,23 +55,22 @@ def paired(sources: list[Source], account: Account, reader: Reader, failures: Fa
 
     def batches(_: int) -> Batches:
         pairing = Pairing(account, lacks={name for source in sources for name in source.format.lacks})
-        for records in ordering.joined(parts):
+        for records in ordering.gathered(ordering.joined(parts)):
             yield pairing.feed(records)
         yield pairing.flush()
 
     return Part(min(part.earliest for part in parts), min(part.start for part in parts), batches)
 
 
-def _beginnings(sources: list[Source]) -> dict[Source, tuple[int, int]]:
-    unknown = [source for source in sources if not source.beginning]
+def _survey(sources: list[Source], room: int) -> dict[Source, Parsed]:
+    """Give each source its `beginning`. Returns those that were parsed whole for it, as far as there is `room`."""
+    unknown, kept = [source for source in sources if not source.beginning], {}
     for source, whole in zip(unknown, bundles.parsed(unknown), strict=True):
         with suppress(VedetteError):  # it comes again in the reading
             source.beginning = _beginning(source, whole)
-    return {source: source.beginning or _AT_ONCE for source in sources}
-
-
-def _in_turn(beginnings: dict[Source, tuple[int, int]]) -> list[Source]:
-    return sorted(beginnings, key=lambda source: beginnings[source][1])
+        if whole and (room := room - _CELL_BYTES * whole.rows.height * whole.rows.width) >= 0:
+            kept[source] = whole
+    return kept
 
 
 def _beginning(source: Source, whole: Parsed | None) -> tuple[int, int]:
@@ -80,20 +80,26 @@ def _beginning(source: Source, whole: Parsed | None) -> tuple[int, int]:
     return _AT_ONCE if first is None or first.is_empty() else ordering.beginning(first, source.is_export)
 
 
-def _parts(beginnings: dict[Source, tuple[int, int]], account: Account, reader: Reader) -> list[Part]:
-    sources = _in_turn(beginnings)
+def _parts(sources: list[Source], account: Account, reader: Reader, kept: dict[Source, Parsed]) -> dict[Source, Part]:
+    """In the order in which they must be opened."""
+    beginnings = {source: source.beginning or _AT_ONCE for source in sources}
+    sources = sorted(sources, key=lambda source: beginnings[source][1])
     openers = reader(list(map(_reading, sources)), account)
     if reader is read_here:
-        openers = _bundled(sources, openers, account)
-    return [Part(*beginnings[one], partial(_batches, opener)) for one, opener in zip(sources, openers, strict=True)]
+        openers = _bundled(sources, openers, account, kept)
+    return {
+        one: Part(*beginnings[one], partial(_batches, opener)) for one, opener in zip(sources, openers, strict=True)
+    }
 
 
-def _bundled(sources: list[Source], openers: list[Opener], account: Account) -> list[Opener]:
-    """The openers, with small files taken from their bundles. They must be called in turn."""
-    wholes = bundles.parsed(sources)
+def _bundled(
+    sources: list[Source], openers: list[Opener], account: Account, kept: dict[Source, Parsed]
+) -> list[Opener]:
+    """The openers, with small files taken from their bundles."""
+    wholes = bundles.parsed([source for source in sources if source not in kept])
 
     def frames(source: Source, opener: Opener, others: int) -> Frames:
-        if not (whole := next(wholes)):
+        if not (whole := kept.pop(source, None) or next(wholes)):
             return opener(others)
         account.bytes_read += (source.file and source.file.size) or 0
         return _in_order(source, source.checked([whole], account), account)

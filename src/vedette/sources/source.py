@@ -103,6 +103,19 @@ class Source:
             return any(column.count() for piece in pieces for column in piece(Account()).select(names))
         return False
 
+    @property
+    def may_be_small(self) -> bool:
+        if not self.file or self.file.size is None:
+            return False
+        return self.file.size * (_COMPRESSION if self.file.compressed else 1) <= _SMALL_BYTES
+
+    def whole(self) -> Parsed | None:
+        """All of it, if it is sound and makes one piece."""
+        with suppress(VedetteError):  # the reading will meet it
+            if len(pieces := list(islice(self._pieces(Account(), streams.BLOCK_BYTES // 2), 2))) == 1:
+                return _parsed(pieces[0])
+        return None
+
     def glance(self) -> pl.DataFrame | None:
         """The first few hundred rows, if there are any, with at least their times."""
         batches = (piece(Account()) for piece in self._pieces(Account(), _GLANCE_BYTES))
@@ -139,11 +152,6 @@ class Text(Source):
     @property
     def is_export(self) -> bool:
         return super().is_export and not self.parser.is_native
-
-    @property
-    def may_be_small(self) -> bool:
-        size = self.file.size
-        return size is not None and size * (_COMPRESSION if self.file.compressed else 1) <= _SMALL_BYTES
 
     def small_body(self) -> tuple[bytes, int] | None:
         """The whole file as `Parser.body` gives it, if it is small and nothing is amiss with its bytes."""
