@@ -8,7 +8,7 @@ from vedette.sensor.activity import Activity
 from vedette.sensor.follow import Follower
 
 
-def test_a_moved_log_and_unreadable_rows_are_problems(zeek, tmp_path, monkeypatch):
+def test_a_moved_log_and_unreadable_rows_are_problems(zeek, tmp_path, monkeypatch, caplog):
     (header, lines), log = zeek, tmp_path / "conn.log"
     watched = Activity(feed := Follower(log))
     feed.start(None)
@@ -27,7 +27,7 @@ def test_a_moved_log_and_unreadable_rows_are_problems(zeek, tmp_path, monkeypatc
     log.rename(tmp_path / "elsewhere")
     assert not watched.status().missing  # as in a rotation
     monkeypatch.setattr(follow, "MISSING_SECONDS", 0)
-    assert watched.status().missing
+    assert watched.status().missing and caplog.text.count("has gone") == 1
     hours = iter([time.monotonic() + seconds for seconds in (100, 3800)])
     monkeypatch.setattr(activity, "time", type("Later", (), {"monotonic": lambda: next(hours)}))
     assert [watched.status().skipped for _ in range(2)] == [6, 0]

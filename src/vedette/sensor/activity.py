@@ -1,5 +1,6 @@
 """What a source has brought lately, for its status."""
 
+import logging
 import time
 from collections import deque
 
@@ -16,6 +17,7 @@ class Activity:
         self._feed, self._since, self._last_event = feed, time.time(), last_event
         self._totals = deque([(time.monotonic(), 0, 0)])  # when, rows read, rows skipped
         self._read = self._skipped_at_last_event = 0
+        self._is_missing = True  # the source itself says so if it is missing from the start
 
     def status(self) -> SourceStatus:
         feed, now = self._feed, time.monotonic()
@@ -27,11 +29,14 @@ class Activity:
         while len(self._totals) > 1 and self._totals[1][0] <= now - RECENT_SECONDS:
             self._totals.popleft()
         _, read_before, skipped_before = self._totals[0]
+        was_missing, self._is_missing = self._is_missing, feed.is_missing
+        if self._is_missing and not was_missing:
+            logging.getLogger("vedette").warning("%s has gone; waiting for it.", feed.name)
         return SourceStatus(
             feed.name,
             self._since,
             self._last_event,
-            feed.is_missing,
+            self._is_missing,
             feed.error,
             read - read_before,
             skipped - skipped_before,

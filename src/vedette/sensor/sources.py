@@ -124,7 +124,8 @@ class Sources:
             yield from self._merged()
         else:
             yield from self._single(self._lanes[0].batches())
-        if not any(lane.is_busy or lane.feed.is_behind or len(lane.held) for lane in self._usable()):
+        working = (lane for lane in self._usable() if not lane.failure)
+        if not any(lane.is_busy or lane.feed.is_behind or len(lane.held) for lane in working):
             yield from self._lookups()
 
     def finish(self) -> Iterator[Arrival]:
