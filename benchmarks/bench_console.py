@@ -77,7 +77,7 @@ def summary(timings):
 
 def rows(client, clusters, store):
     def get(path):
-        return once(lambda: client.get(path).raise_for_status())
+        return once(lambda: client.get(path, follow_redirects=True).raise_for_status())
 
     def post(path, **form):
         return once(lambda: client.post(path, data=form).next_request or sys.exit(f"{path} was refused"))

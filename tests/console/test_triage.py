@@ -88,6 +88,8 @@ def test_a_beacon_is_drawn_call_by_call_with_its_totals_and_its_destination(conn
         "Connections, the latest 50",
     ):
         assert fact in words(page)
+    exported = connect(company).get(re.search(r'href="/\w+(/search.csv[^"]*)"', page.text)[1])
+    assert len(exported.text.splitlines()) == 1 + incident.connections
 
 
 def test_each_behaviour_has_its_own_picture(connect, company, planted):
@@ -151,6 +153,17 @@ def test_the_overview_puts_the_severe_first_and_tells_of_a_silent_sensor(client,
     assert f"{console.store.count()} incidents need a verdict" in page.text and "stopped reporting" in page.text
 
 
+def test_next_goes_by_severity_when_the_incident_was_opened_from_the_overview(client, console, scan):
+    console.store.save([replace(scan, id="f" * 12, severity=3, start=scan.start + 86400)])
+    expected = [one.incident.id for level in (1, 2, 3) for one in console.store.incidents(severity=level)]
+    page, visited = client.get("/"), []
+    for _ in range(len(expected) + 1):
+        page = client.get(page.url.join(re.search(r'href="([^"]+)" data-key="n"', page.text)[1]))
+        visited.append(page.url.path.rpartition("/")[2])
+    assert visited == [*expected, expected[0]] and expected[-1] == "f" * 12
+    assert "← Overview" in page.text
+
+
 def test_the_overview_with_no_state_and_with_no_incidents(connect, console, tmp_path):
     with Store(tmp_path / "none") as store:
         client = connect(ConsoleState(console.model_path, store))
@@ -192,7 +205,7 @@ def test_from_the_overview_to_a_note_a_verdict_and_its_rule(browse, company):
     page = browse(company, "/")
     expect(page.locator("#risks a").first).to_contain_text("incident")
     press(page, "n")
-    name = page.url.rpartition("/")[2]
+    name = page.locator(".eyebrow .mono").inner_text()
     covered = page.locator("#covers .cover p").nth(1).inner_text()
     page.keyboard.type(f"cthe lab {MARKUP}")
     page.keyboard.press("Shift+Enter")

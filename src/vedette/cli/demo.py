@@ -35,7 +35,7 @@ def demo(
         if keep:
             keep.mkdir(parents=True)
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vedette-demo-")))
-        _run(folder)
+        _run(folder, with_near_misses=serve)
         if serve:
             _serve(folder, port)
         elif keep:
@@ -48,19 +48,21 @@ def _serve(folder: Path, port: int | None) -> None:
     from vedette.sources.reading import read
 
     model, state, allow = folder / "office.vedette", folder / "state", folder / "allow.toml"
-    days = read([folder / "monday.pcap", folder / "tuesday.pcap"])  # Monday shows what is usual, and what is new
-    with display.working("Storing"), resumed(state, Detector.load(model), days) as run:
+    with display.working("Storing"), resumed(state, Detector.load(model), read(folder / "tuesday.pcap")) as run:
+        for rows, lookups in read(folder / "monday.pcap").traffic():  # in the history, it shows what is usual
+            run.history.add(rows, lookups, rows.clear())
         list(run.steps())
     allow.touch()
     display.emit("\n$ vedette serve office.vedette --state state --allow allow.toml")
     open_console(model, state, port, allow)
 
 
-def _run(folder: Path) -> None:
+def _run(folder: Path, *, with_near_misses: bool) -> None:
     from vedette.alerts.formats import FORMATS
     from vedette.detector.facade import Detector
     from vedette.simulate.capture import write_capture
     from vedette.simulate.company.attacks.catalog import DEMO
+    from vedette.simulate.company.changes import DEMO as DEMO_CHANGES
     from vedette.simulate.company.day import Company
     from vedette.sources.reading import read
 
@@ -69,7 +71,7 @@ def _run(folder: Path) -> None:
     monday, tuesday = folder / "monday.pcap", folder / "tuesday.pcap"
     with display.working("Simulating"), ThreadPoolExecutor(1) as pool:
         office = Company(SEATS, rate=RATE)
-        planted = office.day(1, attacks=DEMO)
+        planted = office.day(1, attacks=DEMO, changes=DEMO_CHANGES if with_near_misses else ())
         written = pool.submit(write_capture, planted.records, tuesday, names=True)
         write_capture(office.day(0).records, monday, names=True)
         model = Detector.train(read(monday))

@@ -19,8 +19,10 @@ from vedette.store.store import Store
 
 MAX_READ = 2_000_000  # rows for one incident
 LISTED = 50  # connections
-FEW_ROWS = 200_000  # in the history of an incident's hours; a page waits for so many to be read
+# In the history of an incident's hours. A page waits for so much to be read.
+FEW_ROWS, _FEW_FILES = 200_000, 100
 _PATIENCE = 0.08  # seconds that it waits for more
+_WORKERS = 2
 _REMEMBERED = 64  # incidents
 _HOUR = 3600
 
@@ -38,18 +40,29 @@ class _Job(NamedTuple):
     future: Future[Shown]
     earlier: Shown | None  # stands in until it is done
 
+    @property
+    def has_result(self) -> bool:
+        return self.future.done() and not self.future.cancelled() and not self.future.exception()
+
+    @property
+    def best(self) -> Shown | None:
+        return self.future.result() if self.has_result else self.earlier
+
+    def is_spent(self, version: tuple[object, ...]) -> bool:
+        return self.future.done() and (not self.has_result or version != self.version)
+
 
 class EvidenceReader:
     def __init__(self, store: Store) -> None:
         self.store, self.revision = store, 0
         self._jobs: dict[str, _Job] = {}  # the longest unused first
-        self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(2, "evidence")
+        self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(_WORKERS, "evidence")
 
     def shown(self, incident: Incident, home: Home) -> Shown | None:
         """None while it is being read."""
-        job, stored = self._job(incident, home)
-        wait([job.future], None if stored <= FEW_ROWS else 0 if job.earlier else _PATIENCE)
-        if job.future.done():
+        job, is_small = self._job(incident, home)
+        wait([job.future], None if is_small else 0 if job.earlier else _PATIENCE)
+        if job.future.done() and not job.future.cancelled():
             return job.future.result()
         job.future.add_done_callback(self._announce)
         return job.earlier
@@ -58,20 +71,21 @@ class EvidenceReader:
         """Begin to read what will probably be asked for next."""
         self._job(incident, home)
 
-    def _job(self, incident: Incident, home: Home) -> tuple[_Job, int]:
+    def _job(self, incident: Incident, home: Home) -> tuple[_Job, bool]:
+        """And whether it has little to read."""
         wanted = needed(incident)
         files = layout.listed(self.store, "hour BETWEEN ? AND ?", wanted.since // _HOUR, wanted.until // _HOUR)
         stored = sum(file.rows for file in files)
         version = (incident.start, incident.end, incident.connections, stored, home)
         with self._lock:
-            job = self._jobs.pop(incident.id, None)
-            if not job or (job.future.done() and (job.future.exception() or job.version != version)):
-                earlier = job.future.result() if job and not job.future.exception() else None
-                job = _Job(version, self._workers.submit(self._read, incident, home), earlier)
+            if not (job := self._jobs.pop(incident.id, None)) or job.is_spent(version):
+                for passed in list(self._jobs.values())[:-_WORKERS]:  # nobody is looking at those any more
+                    passed.future.cancel()
+                job = _Job(version, self._workers.submit(self._read, incident, home), job.best if job else None)
             self._jobs[incident.id] = job
             if len(self._jobs) > _REMEMBERED:
-                self._jobs.pop(next(iter(self._jobs))).future.cancel()
-        return job, stored
+                del self._jobs[next(iter(self._jobs))]
+        return job, stored <= FEW_ROWS and len(files) <= _FEW_FILES
 
     def _announce(self, _: Future[Shown]) -> None:
         self.revision += 1
@@ -89,7 +103,7 @@ class EvidenceReader:
                         rows = rows.filter(pl.col(end) == host) if end else rows
                         rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
                         yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)
-                        if (read := read + len(rows)) > MAX_READ or not threading.main_thread().is_alive():
+                        if (read := read + len(rows)) > MAX_READ:
                             return
 
         (found,) = evidence([incident], traffic(), home)

@@ -12,15 +12,14 @@ from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
-from vedette.incidents.findings import destinations, sample_of
-from vedette.incidents.incident import Incident
+from vedette.incidents.findings import destinations, sample_of, subjects
+from vedette.incidents.incident import LISTED, SEVERITIES, Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce
 from vedette.model.data import TrafficModel
 from vedette.reports.evidence import against_usual, is_about_bytes
-from vedette.sensor.feedback import Decision, Preview, Rulebook
+from vedette.sensor.feedback import Decision, Preview
 from vedette.store import near_misses, notes
-from vedette.store.derived import MAX_SUBJECTS
 from vedette.store.history_profiles import Usage
 from vedette.store.statuses import hits
 from vedette.store.store import Store, StoredIncident
@@ -49,44 +48,30 @@ def detail(request: PageRequest, name: str) -> Response:
     state, store = request.state, request.state.store
     (record,) = state.enriched([verdicts.stored(state, name)])
     incident, model = record.incident, state.view().model
-    widening, following = verdicts.widening(request.http.query_params), _following(request, incident)
-    values: dict[str, Any] = {"shown": None, "reading": False, "usual": None, "destinations": [], "parties": []}
-    if isinstance(model, TrafficModel) and incident.sources:
-        state.evidence.prepare(incident, model.home)
-        values |= _surroundings(request, incident)
-    try:
-        own, deciding, fault = state.rulebook.decision(incident.id), state.rulebook.deciding(incident), None
-    except VedetteError as error:  # someone is editing the allow-list
-        own, deciding, fault = Decision(), {}, str(error)
-    covers = _covers(state.rulebook, incident, widening) if incident.sources else {}
-    if isinstance(model, TrafficModel) and incident.sources:
-        values["shown"] = state.evidence.shown(incident, model.home)
-        values["reading"] = not values["shown"]
-    note = notes.note(store, incident.id)
+    home = model.home if isinstance(model, TrafficModel) and incident.sources else None
+    if home:
+        state.evidence.prepare(incident, home)  # it is read while the rest is gathered
+    following, note = _following(request, incident), notes.note(store, incident.id)
+    values = _choices(state, incident, verdicts.widening(request.http.query_params)) | _surroundings(state, incident)
+    shown = state.evidence.shown(incident, home) if home else None
     page = request.page(
         "incident.html",
         **values,
         record=record,
         incident=incident,
         place=incident_pages.place(request),
+        following=following and following.id,
+        shown=shown,
+        coverage=state.traffic.coverage() if shown and not shown.plots else None,
         capture_filter=capture_filter(incident),
-        covers=covers,
-        widening=widening,
-        entries=Decision.on(incident, "allowed", widening).entries if covers else (),
-        deciding=deciding,
-        hits=hits(store),
-        own=own,
-        fault=fault,
+        hosts=store.hosts(incident.id, MAX_HOSTS + 1),
+        max_hosts=MAX_HOSTS,
         note=note,
         seen=notes.digest(note),
         longest=notes.MAX_LENGTH,
-        hosts=store.hosts(incident.id, MAX_HOSTS + 1),
-        max_hosts=MAX_HOSTS,
-        coverage=None if values["reading"] or (values["shown"] and values["shown"].plots) else state.traffic.coverage(),
-        following=following and following.id,
     )
-    if isinstance(model, TrafficModel) and following and following.sources:
-        state.evidence.prepare(following, model.home)
+    if home and following and following.sources:
+        state.evidence.prepare(following, home)
     return page
 
 
@@ -100,45 +85,61 @@ def _following(request: PageRequest, incident: Incident) -> Incident | None:
     """The next without a verdict in the list that this one was opened from, going round."""
     store, filters = request.state.store, incident_pages.filters_of(request) | {"status": "new"}
     until = min((time for time in (incident.start, filters.get("until")) if time is not None), default=None)
-    for chosen in (filters | {"until": until}, filters):
+    order = [filters | {"until": until}, filters]
+    if incident_pages.place(request)["via"]:  # the overview goes by severity first
+        levels = sorted(SEVERITIES, key=lambda level: (level - incident.severity - 1) % len(SEVERITIES))
+        order = [order[0] | {"severity": incident.severity}, *(filters | {"severity": level} for level in levels)]
+    for chosen in order:
         for other, *_ in store.incidents(limit=2, **chosen):
             if other.id != incident.id:
                 return other
     return None
 
 
-def _covers(book: Rulebook, incident: Incident, widening: Widening) -> dict[str, Cover]:
-    choices = {status: Decision.on(incident, status, widening).rules(incident.id) for status in ("false", "true")}
-    previews = book.preview(*choices.values())
-    return {status: Cover(rules.all, one) for (status, rules), one in zip(choices.items(), previews, strict=True)}
-
-
-def _surroundings(request: PageRequest, incident: Incident) -> dict[str, Any]:
-    """What else is known of its devices and its destinations."""
-    state, sample = request.state, sample_of(incident)
-    addresses, count = incident.inside
-    is_source = not incident.is_inbound
-    names = dict(zip(sample["src_ip"], sample["who"], strict=True)) if is_source else {}
-    devices = list(dict.fromkeys(names.get(address, address) for address in addresses))
-    parties = sorted({*addresses, *devices}) if count <= MAX_SUBJECTS else []
-    others = [one for one in _others(state.store, parties) if one.incident.id != incident.id][:OTHERS]
-    since = (incident.start or 0) - _NEAR_DAYS * DAY
-    reached = destinations(incident)
-    wide = len(reached) > MAX_SUBJECTS and incident.verdict in ("scan", "sweep", "generated-domains")
+def _choices(state: ConsoleState, incident: Incident, widening: Widening) -> dict[str, Any]:
+    """The rules that settle it now, and those that each verdict would make."""
+    book, statuses = state.rulebook, ("false", "true") if incident.sources else ()
+    try:
+        own, deciding, fault = book.decision(incident.id), book.deciding(incident), None
+    except VedetteError as error:  # someone is editing the allow-list
+        own, deciding, fault = Decision(), {}, str(error)
+    choices = [Decision.on(incident, status, widening).rules(incident.id) for status in statuses]
+    covers = (Cover(rules.all, preview) for rules, preview in zip(choices, book.preview(*choices), strict=True))
     return {
-        "parties": parties,
-        "devices": devices,
-        "others": state.enriched(others),
-        "other_count": state.store.count(device=parties) - 1 if parties else 0,
-        "near": near_misses.strongest(state.store, since, parties)[:OTHERS],
-        "destinations": [] if wide else [_destination(state, incident, name) for name in reached[:DESTINATIONS]],
-        "destination_count": len(reached),
-        "usual": _usual(state, incident, devices[0]) if is_source and count == 1 else None,
+        "own": own,
+        "deciding": deciding,
+        "hits": hits(state.store) if deciding else {},
+        "fault": fault,
+        "widening": widening,
+        "covers": dict(zip(statuses, covers, strict=True)),
+        "entries": Decision.on(incident, "allowed", widening).entries if statuses else (),
     }
 
 
-def _others(store: Store, parties: list[str]) -> list[StoredIncident]:
-    return store.incidents(limit=OTHERS + 1, device=parties) if parties else []
+def _surroundings(state: ConsoleState, incident: Incident) -> dict[str, Any]:
+    """What else is known of its devices and its destinations."""
+    about, reached = subjects(incident), destinations(incident)
+    devices = list(dict.fromkeys(name or address for address, name in about.items()))
+    parties = sorted({*about, *devices})
+    is_wide = len(reached) > DESTINATIONS and incident.verdict in ("scan", "sweep", "generated-domains")
+    return {
+        "devices": devices,
+        "parties": parties,
+        "others": state.enriched(_others(state.store, incident, parties)) if parties else [],
+        "involving": state.store.count(device=parties) if parties else 0,
+        "near": near_misses.strongest(state.store, (incident.start or 0) - _NEAR_DAYS * DAY, parties)[:OTHERS],
+        "destinations": [] if is_wide else [_destination(state, incident, name) for name in reached[:DESTINATIONS]],
+        "destination_count": len(reached),
+        "usual": _usual(state, incident, devices[0]) if len(devices) == 1 and not incident.is_inbound else None,
+    }
+
+
+def _others(store: Store, incident: Incident, parties: list[str]) -> list[StoredIncident]:
+    """The devices' own, and then those that singled one of them out. A sweep of everyone says nothing of them."""
+    involving = store.incidents(limit=2 * OTHERS, device=parties)
+    aimed = [one for one in involving if one.incident.target_count <= LISTED and {*parties} & {*one.incident.targets}]
+    found = {one.incident.id: one for one in (*store.incidents(limit=OTHERS + 1, subject=parties), *aimed)}
+    return [one for name, one in found.items() if name != incident.id][:OTHERS]
 
 
 def _destination(state: ConsoleState, incident: Incident, name: str) -> Destination:

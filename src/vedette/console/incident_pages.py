@@ -51,8 +51,8 @@ def _typed(request: PageRequest) -> dict[str, str]:
 
 
 def place(request: PageRequest) -> dict[str, Any]:
-    """The filters and the page of the list that an incident was opened from."""
-    return _typed(request) | {"page": request.http.query_params.get("page")}
+    """The filters and the page of the list that an incident was opened from, or that this was the overview."""
+    return _typed(request) | {name: request.http.query_params.get(name) for name in ("page", "via")}
 
 
 def filters_of(request: PageRequest) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from vedette.names.domains import describe_domains
 from vedette.names.normalise import query_names
 
 MAX_NAMED = 64  # devices, destinations, networks or ports in a rule; a sample holds one more, to show that there are
+MAX_SUBJECTS = 5  # an incident of more devices says little about any one of them
 LABEL = "label:"  # before its name, the finding of a labelled attack
 CONFIRMED = "confirmed"  # the verdict on traffic like an unusual incident that was marked true
 PROXY_PORTS = (1080, 3128, 8080, 8118, 8888)
@@ -125,6 +126,15 @@ def destinations(incident: Incident) -> list[str]:
     sample, first = sample_of(incident), incident.reasons[0].feature if incident.reasons else None
     leading = [whom for finding, whom in zip(sample["finding"], sample["whom"], strict=True) if finding == first]
     return list(dict.fromkeys(leading or sample["whom"]))
+
+
+def subjects(incident: Incident) -> dict[str, str | None]:
+    """The inside hosts that it is about, each with its name if it has one. A resolver only passes lookups on."""
+    (hosts, count), sample = incident.inside, sample_of(incident)
+    names = {address: name for address, name in zip(sample["src_ip"], sample["who"], strict=True) if name != address}
+    if incident.ports == [53]:
+        hosts = [host for host in hosts if host not in incident.targets] or hosts
+    return {host: names.get(host) for host in hosts} if count <= MAX_SUBJECTS else {}
 
 
 def with_facts(samples: pl.DataFrame, shared: pl.DataFrame) -> pl.DataFrame:

@@ -11,8 +11,6 @@ from vedette.incidents import findings
 from vedette.incidents.incident import Incident
 from vedette.store.filters import DEVICE, DOMAIN, FINDING
 
-MAX_SUBJECTS = 5  # an incident of more devices says little about any one of them
-
 _json = partial(json.dumps, separators=(",", ":"))
 
 
@@ -29,7 +27,7 @@ def write(sql: sqlite3.Connection, n: int, end: float, incident: Incident) -> No
     sql.execute("INSERT OR REPLACE INTO csv_rows VALUES (?, ?, ?)", (n, head.encode(), zlib.compress(tail.encode(), 1)))
     sql.executemany("INSERT OR IGNORE INTO names VALUES (?, ?, ?)", [(*name, n) for name in _names(incident, sample)])
     sql.execute("DELETE FROM subjects WHERE n = ?", [n])
-    subjects = [(n, *subject, incident.verdict) for subject in _subjects(incident, sample).items()]
+    subjects = [(n, *subject, incident.verdict) for subject in findings.subjects(incident).items()]
     sql.executemany("INSERT INTO subjects VALUES (?, ?, ?, ?)", subjects)
 
 
@@ -48,11 +46,3 @@ def _names(incident: Incident, sample: dict[str, list[Any]]) -> set[tuple[str, s
         *((DEVICE, name.lower()) for name in devices),
         *((DOMAIN, ".".join(labels[at:])) for labels in domains for at in range(max(len(labels) - 1, 1))),
     }
-
-
-def _subjects(incident: Incident, sample: dict[str, list[Any]]) -> dict[str, str | None]:
-    """The inside hosts that it is about, each with its name if it has one."""
-    hosts, count = incident.inside
-    pairs = zip(sample["src_ip"], sample["who"], strict=True)
-    names = {address: name for address, name in pairs if name != address}
-    return {host: names.get(host) for host in hosts} if count <= MAX_SUBJECTS else {}

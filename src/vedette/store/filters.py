@@ -10,7 +10,7 @@ from vedette.incidents.incident import SEVERITIES
 
 STATUSES = ("new", "true", "false", "allowed")
 DEVICE, DOMAIN, FINDING = "device", "domain", "finding"  # the kinds of name that incidents are filed under
-DERIVED = ("device", "destination", "finding", "rule")  # the filters that read derived tables
+DERIVED = ("device", "destination", "finding", "rule", "subject")  # the filters that read derived tables
 
 Test = tuple[str, list[Any]]
 
@@ -21,6 +21,7 @@ def where(
     destination: str | Sequence[str] | None = None,
     finding: str | Sequence[str] | None = None,
     rule: str | None = None,
+    subject: Sequence[str] = (),
     severity: Any = None,
     status: Any = None,
     cluster: int | None = None,
@@ -40,6 +41,10 @@ def where(
         found = f"SELECT n FROM names WHERE kind = '{FINDING}' AND {_among('name', _several(finding))}"
         narrowed = any(test.startswith("(n IN") for test, _ in tests)
         tests.append((f"EXISTS ({found} AND n = incidents.n)" if narrowed else f"n IN ({found})", _several(finding)))
+    if subject:
+        about = f"{_among('address', subject)} OR {_among('device', subject)}"
+        own = f"EXISTS (SELECT 1 FROM subjects WHERE subjects.n = incidents.n AND ({about}))"
+        tests += [_involving(DEVICE, list(subject)), (own, [*subject, *subject])]
     if rule:
         tests.append(("n IN (SELECT n FROM decided WHERE rule = ?)", [rule]))
     for column, given, check in (("severity", severity, _severity), ("status", status, checked_status)):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from vedette.incidents.suppression import InForce, Outcome, Rules
+from vedette.incidents.suppression import HARMLESS, InForce, Outcome, Rules
 from vedette.store import samples
 from vedette.store.samples import Reach
 from vedette.store.store import Store, listed
@@ -38,18 +38,22 @@ class Review(NamedTuple):
 
     def outdated(self, store: Store, last: "Review | None") -> set[int]:
         """The row numbers of the incidents whose status may be another than at the `last` review."""
-        unchecked = store.query("SELECT n FROM samples WHERE serial > ?", last.serial) if last else []
-        if last and len(unchecked) <= _MAX_UNCHECKED:
-            both = last.rules | self.rules
-            reaches, numbers = [both[key] for key in last.rules.keys() ^ self.rules.keys()], unchecked
-        else:
-            reaches, numbers = list(self.rules.values()), store.query("SELECT n FROM incidents WHERE status != 'new'")
-        return {n for (n,) in numbers} | samples.within(store, reaches if len(reaches) <= _MAX_LOOKUPS else [{}])
+        if not last:
+            return self._reached(store)
+        unchecked = {n for (n,) in store.query("SELECT n FROM samples WHERE serial > ?", last.serial)}
+        if len(unchecked) > _MAX_UNCHECKED:
+            unchecked &= self._reached(store)
+        both = last.rules | self.rules
+        return unchecked | _within(store, [both[key] for key in last.rules.keys() ^ self.rules.keys()])
 
     def save(self, store: Store) -> None:
         with store.writing() as sql:
             sql.execute("DELETE FROM review")
             sql.execute("INSERT INTO review VALUES (?, ?)", (self.serial, json.dumps(self.rules)))
+
+    def _reached(self, store: Store) -> set[int]:
+        """Those that have a status, or may get one."""
+        return {*store.numbers(status=["true", *HARMLESS])} | _within(store, list(self.rules.values()))
 
 
 def outcomes(store: Store, rules: Rules, numbers: Collection[int]) -> dict[str, Outcome]:
@@ -91,6 +95,10 @@ def set_clusters(store: Store, clusters: Iterable[tuple[int, int]]) -> None:
     """Each is a row number and its cluster."""
     with store.writing() as sql:
         sql.executemany("UPDATE incidents SET cluster = ?2 WHERE n = ?1", clusters)
+
+
+def _within(store: Store, reaches: list[Reach]) -> set[int]:
+    return samples.within(store, reaches if len(reaches) <= _MAX_LOOKUPS else [{}])
 
 
 def _digest(one: InForce) -> str:

@@ -75,7 +75,8 @@ class Store(Database):
     or a list of them), `status` (one or a list), `cluster`, and `since` and `until` (datetimes, or seconds since the
     epoch), which take the incidents that overlap that time. `device` and `destination` are like `host`, but also take a
     device's name or a domain with its subdomains, or a list; `finding` takes behaviours, and `rule` the id of
-    one that gives them their status. None or "" is no filter.
+    one that gives them their status. `subject` is a list, as for `device`, of which they must be about one.
+    None or "" is no filter.
     """
 
     _completed = ""  # what `complete` last saw

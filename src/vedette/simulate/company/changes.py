@@ -10,6 +10,7 @@ import polars as pl
 
 from vedette.connections import NORMAL
 from vedette.simulate.company import exposure
+from vedette.simulate.company.attacks.control import beacon
 from vedette.simulate.company.internet import CLIENTS
 from vedette.simulate.company.inventory import WORKSTATIONS, in_subnets
 from vedette.simulate.company.ordinary import agents, browsing, servers, work
@@ -195,4 +196,10 @@ CHANGES = {
     "service-move": Change(alteration=service_move),
     "uplink-outage": Change(alteration=lambda scene: partial(uplink_outage, scene)),
     "new-leases": Change(new_leases, renumbering),
+}
+
+# Harmless, and too brief for an incident: what the demo's console shows as near misses.
+DEMO = {
+    "live-scores": Change(partial(beacon, period=5 * MINUTE, jitter=0.05, hours=0.9)),
+    "parcel-tracking": Change(partial(beacon, period=4 * MINUTE, jitter=0.1, hours=0.85)),
 }
