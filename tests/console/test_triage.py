@@ -115,6 +115,14 @@ def test_without_a_history_the_page_says_why_there_is_no_picture(client, scan):
     assert "Example connections" in page
 
 
+def test_a_history_that_cannot_be_read_does_not_stand_in_the_way_of_a_verdict(connect, company, planted):
+    client, (incident, _) = connect(company), planted("port-scan")
+    with company.store.writing() as sql:
+        sql.execute("UPDATE history SET version = 99")
+    page = words(client.post(f"/incidents/{incident.id}", data={"status": "true"}))
+    assert "is marked true" in page and "the history is of version 99" in page
+
+
 def test_a_long_history_is_read_while_the_page_is_up(browse, company, planted, monkeypatch):
     asked, read_evidence = threading.Event(), evidence.evidence
     monkeypatch.setattr(evidence, "FEW_ROWS", 0)
@@ -154,7 +162,7 @@ def test_the_overview_puts_the_severe_first_and_tells_of_a_silent_sensor(client,
 
 
 def test_next_goes_by_severity_when_the_incident_was_opened_from_the_overview(client, console, scan):
-    console.store.save([replace(scan, id="f" * 12, severity=3, start=scan.start + 86400)])
+    console.store.save([replace(scan, id="f" * 12, severity=3, start=scan.start + 86400, end=scan.end + 86400)])
     expected = [one.incident.id for level in (1, 2, 3) for one in console.store.incidents(severity=level)]
     page, visited = client.get("/"), []
     for _ in range(len(expected) + 1):

@@ -9,6 +9,7 @@ import polars as pl
 
 from vedette.connections import SECOND, Traffic
 from vedette.console.plots import Plot, plot
+from vedette.errors import VedetteError
 from vedette.features.home import Home
 from vedette.incidents.incident import Incident
 from vedette.reports.evidence import Totals, evidence, needed
@@ -33,6 +34,7 @@ class Shown(NamedTuple):
     complete: bool  # or else both are of its first rows
     rows: list[dict[str, Any]]  # its latest connections, as `Incident.examples`
     of_lookups: bool  # it has no other connections
+    fault: str = ""  # why the history cannot be read
 
 
 class _Job(NamedTuple):
@@ -63,7 +65,10 @@ class EvidenceReader:
         job, is_small = self._job(incident, home)
         wait([job.future], None if is_small else 0 if job.earlier else _PATIENCE)
         if job.future.done() and not job.future.cancelled():
-            return job.future.result()
+            try:
+                return job.future.result()
+            except VedetteError as error:
+                return Shown([], None, True, [], False, str(error))
         job.future.add_done_callback(self._announce)
         return job.earlier
 

@@ -62,7 +62,7 @@ def detail(request: PageRequest, name: str) -> Response:
         place=incident_pages.place(request),
         following=following and following.id,
         shown=shown,
-        coverage=state.traffic.coverage() if shown and not shown.plots else None,
+        coverage=state.traffic.coverage(),
         capture_filter=capture_filter(incident),
         hosts=store.hosts(incident.id, MAX_HOSTS + 1),
         max_hosts=MAX_HOSTS,
@@ -85,7 +85,7 @@ def _following(request: PageRequest, incident: Incident) -> Incident | None:
     """The next without a verdict in the list that this one was opened from, going round."""
     store, filters = request.state.store, incident_pages.filters_of(request) | {"status": "new"}
     until = min((time for time in (incident.start, filters.get("until")) if time is not None), default=None)
-    order = [filters | {"until": until}, filters]
+    order: list[dict[str, Any]] = [filters | {"until": until}, filters]
     if incident_pages.place(request)["via"]:  # the overview goes by severity first
         levels = sorted(SEVERITIES, key=lambda level: (level - incident.severity - 1) % len(SEVERITIES))
         order = [order[0] | {"severity": incident.severity}, *(filters | {"severity": level} for level in levels)]
