@@ -14,7 +14,7 @@ def visit(client):
     for link in waiting:
         if (kind := re.sub(r"(?<=\w/).*|\?.*", "", link)) not in pages:
             answer = client.get(link)
-            assert answer.status_code in (200, 404), link
+            assert answer.status_code == 200, link
             pages[kind] = answer.text
             waiting += re.findall(rf'href="{client.base_url.path.rstrip("/")}(/[^"#&]*)', answer.text)
     return pages

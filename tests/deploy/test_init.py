@@ -142,6 +142,7 @@ def test_edits_are_kept_unless_it_is_told_otherwise(init, site, log, tmp_path):
     assert str(tmp_path / "out") in unit(site)["BindPaths"]
     assert "has another follow" in init("--follow", log.parent, fails=True)
     assert (config.read_text(), console.read_text()) == (edited, own)
+    assert f"Kept {config}" in init("--force")
     init("--follow", log.parent, "--force")
     assert [Path(f"{path}.bak").read_text() for path in (config, console)] == [edited, own]
     assert "mine" not in console.read_text() and not Path(f"{sensor}.bak").exists()
@@ -174,6 +175,7 @@ def test_what_cannot_work_fails(init, site, log):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         said = init("--force", "--follow", log, "--port", taken.getsockname()[1], fails=True)
     assert "the console cannot listen" in said and "systemctl enable" not in said
+    assert "port 80 is reserved" in init("--force", "--follow", log, "--port", 80, fails=True)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ def init(
         ),
     ] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Ask nothing, as without a terminal.")] = False,
-    force: Annotated[bool, Option("--force", help="Replace files that were edited, and keep them as .bak.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace edited units and, with other options, vedette.toml; keep each as .bak.")
+    ] = False,
 ) -> None:
     """Set up a sensor and its console as services: write vedette.toml and systemd units, and check them.
 
@@ -91,7 +93,7 @@ def init(
 
 
 def _wants_new(ctx: Context, config: Path, given: Values, force: bool, asks: bool) -> bool:
-    if force or not config.exists():
+    if (force and given) or not config.exists():
         return True
     stored = _values(ConfigFile(config, configurable(ctx), ctx))
     stored["notify"] = [entry.url for entry in stored.get("notify", ())]

@@ -13,7 +13,7 @@ import psutil
 
 from vedette.deploy.account import obstacles
 from vedette.deploy.site import SERVICE_PATH, Need, Site
-from vedette.deploy.units import CONSOLE, INSTALLED, SENSOR, capabilities, is_edited
+from vedette.deploy.units import CONSOLE, FIRST_UNPRIVILEGED_PORT, INSTALLED, SENSOR, capabilities, is_edited
 from vedette.sensor.capabilities import file_capabilities, outside_bounding_set
 
 _PACKAGES = {"nfcapd": "nfdump", "setfacl": "acl"}  # where the name is not the program's
@@ -119,7 +119,9 @@ def _ports(site: Site) -> Iterator[Check]:
     for key, host, port, kind in listeners:
         what = f"{'the console' if key == 'port' else key} can listen on {host} port {port}"
         error = bind_error(host, port, kind)
-        if not error or (key == "netflow" and isinstance(error, PermissionError)):  # the unit grants low ports
+        if key != "netflow" and port < FIRST_UNPRIVILEGED_PORT:
+            yield Check("failed", f"port {port} is reserved for root; change `{key}`")
+        elif not error or (key == "netflow" and isinstance(error, PermissionError)):  # the unit grants low ports
             yield Check("ok", what)
         elif _succeeds("systemctl", "is-active", CONSOLE if key == "port" else SENSOR):
             yield Check("note", f"port {port} is in use, as it is while the service runs")

@@ -12,8 +12,8 @@ from vedette.sensor.capabilities import file_capabilities
 SENSOR, CONSOLE = "vedette.service", "vedette-console.service"
 INSTALLED = Path("/etc/systemd/system")
 CONSOLE_ADDRESS = "/run/vedette-console.url"
+FIRST_UNPRIVILEGED_PORT = 1024
 
-_FIRST_UNPRIVILEGED_PORT = 1024
 _UNQUOTABLE = re.compile(r"""["'\\$:\x00-\x1f\x7f]""")  # each setting escapes these in a way of its own
 _HEADER = "# Written by `vedette init`, which renews it unless it has been edited. Checksum: {}\n"
 _HARDENING = """\
@@ -72,7 +72,7 @@ def units(site: Site, groups: list[str]) -> dict[str, str]:
 def capabilities(site: Site) -> tuple[list[str], list[str]]:
     """What the sensor is given, and its bounding set."""
     ambient = ["CAP_NET_RAW"] * bool(site.interfaces)
-    ambient += ["CAP_NET_BIND_SERVICE"] * any(port < _FIRST_UNPRIVILEGED_PORT for _, port in site.netflow)
+    ambient += ["CAP_NET_BIND_SERVICE"] * any(port < FIRST_UNPRIVILEGED_PORT for _, port in site.netflow)
     of_files = [name for path in site.programs.values() if path for name in file_capabilities(path)]
     # Most guides to tcpdump and dumpcap set CAP_NET_ADMIN, which may yet happen here.
     return ambient, list(dict.fromkeys([*ambient, *["CAP_NET_ADMIN"] * bool(site.interfaces), *of_files]))
