@@ -115,14 +115,13 @@ def test_the_file_is_private_and_lists_every_option_and_systemd_accepts_the_unit
     program, init, site, log, monkeypatch
 ):
     program("systemd-analyze")
-    monkeypatch.setenv("TZ", "Europe/Paris")
     monkeypatch.chdir(log.parent)
     said = init("--follow", "conn.log", "--notify", "json://user:secret@127.0.0.1/")
     assert "accepts both units" in said and "secret" not in said + (site / "vedette.service").read_text()
     config, group = site / "vedette.toml", get_command(app)
     assert (config.stat().st_mode & 0o777, config.owner(), site.owner()) == (0o600, USER, "root")
     written, keys = tomllib.loads(config.read_text()), set(re.findall(r"^(?:# )?([\w-]+) = ", config.read_text(), re.M))
-    assert (written["follow"], written["learn"], written["timezone"]) == ([str(log)], True, "Europe/Paris")
+    assert (written["follow"], written["learn"]) == ([str(log)], True)
     for name, file in zip(SERVICES, ("vedette.service", "vedette-console.service"), strict=True):
         assert keys >= keys_of(group.commands[name]).keys()
         command = unit(site, file)["ExecStart"]
@@ -176,6 +175,18 @@ def test_what_cannot_work_fails(init, site, log):
         said = init("--force", "--follow", log, "--port", taken.getsockname()[1], fails=True)
     assert "the console cannot listen" in said and "systemctl enable" not in said
     assert "port 80 is reserved" in init("--force", "--follow", log, "--port", 80, fails=True)
+
+
+def test_files_that_the_sensor_would_refuse_fail(init, site, log):
+    assert "is not a log" in init(
+        "--follow", make(log.with_name("a.pcap"), b"\xd4\xc3\xb2\xa1" + bytes(99)), fails=True
+    )
+    init("--force", "--follow", log)
+    (site / "vedette-data/allow.toml").write_text("[[alow]]\n")
+    assert "allow.toml: unknown key" in init(fails=True)
+    config = site / "vedette.toml"
+    config.write_text(re.sub("(?m)^model = .*", 'model = "beside-the-units.vedette"', config.read_text()))
+    assert "use a folder of its own" in init(fails=True)
 
 
 @pytest.mark.parametrize(

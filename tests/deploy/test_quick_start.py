@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -176,4 +175,4 @@ def test_the_example_file_is_accepted(tmp_path):
     (lines,), group = blocks("toml"), get_command(app)
     (path := tmp_path / "vedette.toml").write_text("\n".join(lines))
     ctx = group.commands["watch"].make_context("watch", ["--config", str(path)], parent=Context(group))
-    assert ctx.params["model"] == tmp_path / tomllib.loads(path.read_text())["model"]
+    assert list(ctx.params["threats"]) == [tmp_path / "feed.csv"] and ctx.params["learn"]

@@ -66,6 +66,7 @@ def init(
     if sys.platform != "linux":
         raise VedetteError("init writes systemd units, which need Linux; run `vedette watch --learn` instead")
     from vedette.deploy import account, checks, units
+    from vedette.deploy.contents import check_contents
     from vedette.deploy.site import data_folder
 
     folder = (folder or (Path() if os.geteuid() else SYSTEM_CONFIG.parent)).resolve()
@@ -89,7 +90,7 @@ def init(
     groups = account.useful_groups(site)
     for name, unit in units.units(site, groups).items():
         _write_unit(folder / name, unit, force=force, asks=asks)
-    _report(site, checks.check(site, groups))
+    _report(site, [*checks.check(site, groups), *check_contents(site)])
 
 
 def _wants_new(ctx: Context, config: Path, given: Values, force: bool, asks: bool) -> bool:
@@ -105,15 +106,13 @@ def _wants_new(ctx: Context, config: Path, given: Values, force: bool, asks: boo
 
 def _config_text(ctx: Context, config: Path, data: Path, given: Values, *, asks: bool) -> str:
     from vedette.cli.config_template import config_text
-    from vedette.deploy import checks, discovery
+    from vedette.deploy import checks
 
     values = ({} if given.keys() & _SOURCE_KEYS else _discovered(asks=asks)) | given
     if asks and "notify" not in values:
         question = "Send alerts to (an Apprise URL, such as ntfys://HOST/TOPIC; Enter for the journal only)"
         if url := prompt(question, default="", show_default=False).strip():
             values["notify"] = [url]
-    if "follow" in values and "timezone" not in values and (zone := discovery.time_zone()):
-        values["timezone"] = zone
     free = (port for port in range(PORT, PORT + _PORTS_TRIED) if not checks.bind_error("127.0.0.1", port))
     models = list(data.glob("*.vedette"))  # of a sensor that was set up by hand
     model = models[0] if len(models) == 1 else data / "network.vedette"
@@ -152,6 +151,7 @@ def _site(file: ConfigFile, user: str) -> "Site":
     from vedette.deploy.site import Site
     from vedette.deploy.units import quoted
     from vedette.sensor.receivers import host_and_port
+    from vedette.sources.formats.generic import parse_columns
     from vedette.sources.times import named_zone
 
     values = _values(file)
@@ -166,6 +166,7 @@ def _site(file: ConfigFile, user: str) -> "Site":
         check_receivers({key: all_of(key) for key in RECEIVER_KEYS}, values.get("format", "text"))
         if "timezone" in values:
             named_zone(values["timezone"])
+        columns = parse_columns(values["columns"]) if "columns" in values else ()
         collectors = [host_and_port(address, "--netflow") for address in all_of("netflow")]
     site = Site(
         config=file.path,
@@ -174,7 +175,8 @@ def _site(file: ConfigFile, user: str) -> "Site":
         logs=all_of("follow"),
         netflow=collectors,
         ports={key: values[key] for key in ("port", "metrics") if values.get(key)},
-        inputs=all_of("threats", "geoip", "allow", *["model"] * (not values.get("learn"))),
+        columns=columns,
+        inputs={key: all_of(key) for key in ("threats", "geoip", "allow", *["model"] * (not values.get("learn")))},
         outputs=[values["state"], *(path.parent for path in all_of("model", "allow", "output"))],
         notifies=bool(all_of(*RECEIVER_KEYS)),
     )
@@ -190,7 +192,7 @@ def _make_folders(site: "Site") -> None:
     site.config.parent.mkdir(parents=True, exist_ok=True)
     site.data.mkdir(mode=0o700, exist_ok=True)
     hand_over(site.data, site.user)
-    if (allow := site.data / "allow.toml") in site.inputs and not os.path.lexists(allow):
+    if (allow := site.data / "allow.toml") in site.input_files and not os.path.lexists(allow):
         allow.touch(PRIVATE, exist_ok=False)
         hand_over(allow, site.user)
 

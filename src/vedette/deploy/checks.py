@@ -79,12 +79,18 @@ def _interfaces(site: Site) -> Iterator[Check]:
 
 
 def _paths(site: Site, groups: list[str]) -> Iterator[Check]:
-    missing = [path for path in (*site.inputs, *site.writable, *(log.parent for log in site.logs)) if _absent(path)]
+    missing = [
+        path for path in (*site.input_files, *site.writable, *(log.parent for log in site.logs)) if _absent(path)
+    ]
     yield from (Check("failed", f"{path} does not exist") for path in missing)
     waiting = [log for log in site.logs if _absent(log) and log.parent not in missing]
     yield from (Check("note", f"{log} does not exist yet; the sensor will wait for it") for log in waiting)
     refused = [(need, blocked) for need in site.needs if (blocked := obstacles(site, need, groups))]
     for need, blocked in refused:
+        if need.mode & os.W_OK and need.path in blocked and os.access(need.path, os.R_OK) and any(need.path.iterdir()):
+            text = f"the account {site.user} would have to write to {need.path}, among other files"
+            yield Check("failed", f"{text}; use a folder of its own, such as {site.data}")
+            continue
         commands = [_install("setfacl")] * (not shutil.which("setfacl")) + [*_grants(site, need, blocked)]
         verb = "write to" if need.mode & os.W_OK else "read" if need.mode & os.R_OK else "run"
         yield Check("to do", f"the account {site.user} cannot {verb} {need.path}", tuple(commands))
@@ -106,7 +112,7 @@ def _grants(site: Site, need: Need, blocked: list[Path]) -> Iterator[str]:
             steps = [("-Rm" if need.path in site.logs else "-m", f"{own}rX,d:{own}rX", path)]
         elif is_log:
             steps = [("-m", f"{own}r", path), ("-m", f"{own}rX,d:{own}rX", path.parent)]
-        elif need.path in site.inputs or need.path == site.config:
+        elif need.path in site.input_files or need.path == site.config:
             steps = [("-m", f"{own}r", path)]
         else:
             steps = [("-Rm", f"{own}rX", need.within)]

@@ -36,13 +36,18 @@ class Site:
     logs: list[Path]
     netflow: list[tuple[str, int]]
     ports: dict[str, int]  # on loopback, by key
-    inputs: list[Path]  # other files that are read
+    columns: tuple[tuple[str, str], ...]
+    inputs: dict[str, list[Path]]  # the other files that are read, by key
     outputs: list[Path]  # folders that are written to
     notifies: bool
 
     @property
     def data(self) -> Path:
         return data_folder(self.config.parent)
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [path for paths in self.inputs.values() for path in paths]
 
     @cached_property
     def command(self) -> list[str]:
@@ -85,7 +90,7 @@ class Site:
             Need(Path(__file__), os.R_OK, _PACKAGE.parent),
             Need(self.config, os.R_OK, self.config.parent),
             *(Need(path, os.X_OK, path) for path in self.programs.values() if path),
-            *(Need(path, os.R_OK, path.parent) for path in self.inputs),
+            *(Need(path, os.R_OK, path.parent) for path in self.input_files),
             *(Need(path, run | os.W_OK, path) for path in self.writable),
         ]
         for log in self.logs:
