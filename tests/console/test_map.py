@@ -45,7 +45,7 @@ def test_the_bar_holds_long_counts_at_any_width(browse, console, scan):
     console.store.save([replace(scan, id=f"{number:012x}") for number in range(1000)])
     page = browse(console, "/health")
     expect(page.locator("#tabs .count").first).to_have_text("999+")
-    for width in (320, 360, 700, 901, 1151):
+    for width in (320, 360, 700, 1001, 1261):
         page.set_viewport_size({"width": width, "height": 740})
         tabs, counts = (
             [part.bounding_box() for part in page.locator(name).all()] for name in ("#tabs a", "#tabs .count")
@@ -88,3 +88,16 @@ def test_a_live_update_keeps_what_is_ticked_and_a_refusal_by_the_server_keeps_th
     page.keyboard.press("n")
     expect(refusal(page)).to_contain_text("Too Large")
     press(page, "s")
+
+
+def test_the_list_goes_on_from_the_row_that_was_open_and_a_verdict_keeps_an_unsaved_note(browse, console):
+    page = browse(console, "/incidents")
+    page.keyboard.type("jj")
+    row = page.locator(":focus").get_attribute("href")
+    press(page, "Enter")
+    page.locator("#note").fill("half a thought")
+    page.keyboard.press("Escape")
+    press(page, "f")
+    expect(page.locator("#note")).to_have_value("half a thought")
+    press(page, "Escape")
+    expect(page.locator(":focus")).to_have_attribute("href", row)

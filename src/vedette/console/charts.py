@@ -9,6 +9,7 @@ from typing import NamedTuple
 DAY = 86400
 _STEPS = (60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 14 * DAY, 28 * DAY)
 _MAX_BARS, _MIN_BARS, _MAX_TICKS = 72, 14, 7
+_NARROW_TICKS = 4
 
 
 class Bar(NamedTuple):
@@ -26,6 +27,12 @@ class Chart:
     ticks: list[tuple[float, str]]
     levels: list[tuple[float, str]]
     limit: float | None
+
+    @property
+    def spare_ticks(self) -> range:
+        """The ticks that a narrow screen has no room for: every other one, but not the first date."""
+        dated = next((place for place, (_, name) in enumerate(self.ticks) if ":" not in name), 0)
+        return range(1 - dated % 2, len(self.ticks) if len(self.ticks) > _NARROW_TICKS else 0, 2)
 
 
 def step_for(seconds: float) -> int:

@@ -9,11 +9,18 @@ const POLL_TIMEOUT_MS = 20000;
 const SELECTION_MS = 10000; // how long selected text may hold back an update of its part
 const PAUSE_MS = 1000; // between two keys, to end a burst of typing
 const CONFLICT = 409; // a refusal because the page is out of date
+const STEPS = ["token", "did", "after", "rest", "halves"];
 const FIELD = "input:not([type=checkbox], [type=radio]), select, textarea";
 const root = document.body.dataset.root;
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
-const place = () => location.pathname + location.search;
+
+// Which page an address is of: without the steps that led to it.
+function place(address = location) {
+  const { pathname, searchParams } = new URL(address);
+  const kept = [...searchParams].filter(([name, value]) => value && !STEPS.includes(name));
+  return `${pathname}?${new URLSearchParams(kept.sort())}`;
+}
 
 // Changing the page
 
@@ -21,6 +28,7 @@ let loading = false;
 let shownPlace;
 let shownParts; // each live part as the server last sent it
 const scrolls = new Map();
+let opened; // the places of the row that was last opened, and of its list
 
 async function fetchPage(address, options) {
   const response = await fetch(address, options);
@@ -55,7 +63,14 @@ function addToHead(tag, properties) {
   });
 }
 
-async function show(page, address) {
+// Back in a list, J and K go on from the row that was last open.
+function returnToRow(left) {
+  if (opened?.list !== place() || left === opened.list) return;
+  const rows = all("a[data-row]");
+  (rows.find((row) => place(row) === left) ?? rows.find((row) => place(row) === opened.row))?.focus();
+}
+
+async function show(page, address, sent) {
   const sheets = (from) => [...from.querySelectorAll("link[rel=stylesheet]")];
   const scripts = [...page.scripts].filter(({ src }) => src && !all("script").some((it) => it.src === src));
   const unused = sheets(document).filter(({ href }) => !sheets(page).some((it) => it.href === href));
@@ -66,20 +81,19 @@ async function show(page, address) {
   ]);
   unused.forEach((sheet) => sheet.remove());
   scrolls.set(shownPlace, scrollY);
+  const left = shownPlace;
+  const moved = address && place(address) !== left;
+  if (sent && !moved) {
+    for (const text of all("main textarea")) if (text.form !== sent) carry(text, page);
+  }
   for (const id of ["tabs", "main"]) document.getElementById(id).replaceWith(page.getElementById(id));
   one("#notice").replaceChildren(...page.getElementById("notice").children);
   one("main").focus({ preventScroll: true });
   one(".tip").hidden = true;
   document.title = page.title;
-  if (address) {
-    const next = tidied(address);
-    const moved = next.pathname !== location.pathname;
-    const turned = next.searchParams.get("page") !== new URLSearchParams(location.search).get("page");
-    history[moved || turned ? "pushState" : "replaceState"](null, "", next);
-    if (moved || turned) scrollTo(0, 0);
-  } else {
-    scrollTo(0, scrolls.get(place()) ?? 0);
-  }
+  if (address) history[moved ? "pushState" : "replaceState"](null, "", tidied(address));
+  scrollTo(0, moved ? 0 : (scrolls.get(place()) ?? 0));
+  returnToRow(left);
   noteShown();
   document.dispatchEvent(new Event("vedette:updated"));
 }
@@ -113,7 +127,7 @@ async function send(form, submitter) {
   const body = new URLSearchParams(new FormData(form, submitter));
   const address = submitter?.getAttribute("formaction") ?? form.getAttribute("action") ?? location;
   const { response, page, problem } = await fetchPage(address, { method: "POST", body });
-  if (!problem) return show(page, response.redirected && response.url);
+  if (!problem) return show(page, response.redirected && response.url, form);
   if (response.status === CONFLICT) await visit(location, false);
   document.activeElement.select?.();
   return refuse(problem.textContent);
@@ -134,6 +148,7 @@ async function onClick(event) {
   const plain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey || event.defaultPrevented);
   if (plain && one("#tabs") && link?.matches(":is([data-key], [data-row]):not([download], [href^='#'], svg *)")) {
     event.preventDefault();
+    if (link.matches("[data-row]")) opened = { list: place(), row: place(link) };
     load(() => visit(link.href));
   }
   if (target.closest("[data-back]")) history.back();
@@ -252,15 +267,17 @@ function twin(element, update) {
   return tests.length ? update.querySelector(element.id ? tests[0] : element.localName + tests.join("")) : null;
 }
 
-// Keeps the focus, and what has been typed, ticked or opened.
+// Keeps what has been typed, ticked or opened.
+function carry(old, update) {
+  const fresh = twin(old, update) ?? {};
+  if (old.value !== old.defaultValue) fresh.value = old.value;
+  if (old.checked !== old.defaultChecked) fresh.checked = old.checked;
+  if (old.open) fresh.open = true;
+}
+
 function replacePart(part, update) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
-  for (const old of part.querySelectorAll("input:not([type=hidden]), textarea, details")) {
-    const fresh = twin(old, update) ?? {};
-    if (old.value !== old.defaultValue) fresh.value = old.value;
-    if (old.checked !== old.defaultChecked) fresh.checked = old.checked;
-    if (old.open) fresh.open = true;
-  }
+  for (const old of part.querySelectorAll("input:not([type=hidden]), textarea, details")) carry(old, update);
   part.replaceWith(update);
   const successor = focused && twin(focused, update);
   successor?.focus({ preventScroll: true });
