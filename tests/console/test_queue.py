@@ -106,7 +106,7 @@ def test_a_name_that_is_typed_while_the_next_question_loads_is_its_label(browse,
         page.keyboard.type("nn")  # the second is for a question that nobody has seen
         page.keyboard.type("aunx")
         page.keyboard.press("Backspace")
-    expect(page.locator(":focus")).to_have_value("un")
+    expect(page.get_by_placeholder("Name the attack")).to_have_value("un")
     page.keyboard.type("seen")
     press(page, "Enter")
     assert given(console) == {first: "tunnel sux", second: "normal", third: "unseen"} and asked(page) == fourth

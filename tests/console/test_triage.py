@@ -275,8 +275,8 @@ def test_the_filter_and_the_page_outlast_an_incident_and_the_export_obeys_what_i
     page.get_by_label("Host").fill("172.16.0.0/16")
     press(page, "Enter")
     press(page, "]")
-    for keys in (["Escape"], ["n", "Escape"]):
-        page.keyboard.press("j")
+    page.keyboard.press("j")
+    for keys in (["Escape"], ["n", "Escape"]):  # back in the list, the focus is on the row that was open
         press(page, "Enter")
         for key in keys:
             expect(page.locator(".eyebrow")).to_contain_text(many[50 + (key == keys[-1] != keys[0])].id)
