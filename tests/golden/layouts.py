@@ -18,10 +18,10 @@ from vedette.account import Account
 from vedette.detector.pipeline import Pipeline
 from vedette.incidents import grouping
 from vedette.incidents.incident import Incident, Reason
-from vedette.names.join import NameJoin
 from vedette.sensor.dedup import connection_keys
 from vedette.sensor.follow import Follower
 from vedette.sensor.journal import Journal
+from vedette.sensor.live_names import LiveNames
 from vedette.sensor.overlap import Overlap
 from vedette.sensor.sources import Sources
 from vedette.sources import pairing
@@ -111,10 +111,11 @@ def _position(log):
     layout["log"] = _container("position", follower.feeds[0].position())[1]
     layout["overlap"] = {name: _part(part) for name, part in Overlap("", Account()).state().items()}
     # Flow records that wait for their other direction are stored as they lie in memory, and with their Enum codes.
+    (names := LiveNames()).join.supplies.add("dst_name")
     waiting = pairing.Pairing(Account()).state()
     return version, layout | {
         "waiting flows": {name: _part(part) for name, part in waiting.items()},
-        "names": {name: _part(part) for name, part in NameJoin(Account()).state().items()},
+        "names": {name: _part(part) for name, part in names.state().items()},
         "flow record": str(pairing._FLOW),
         "protocols": " ".join(waiting["names"].schema["proto"].categories),
     }

@@ -167,7 +167,7 @@ def test_a_connection_waits_for_a_name_that_is_flushed_after_it_and_no_url_is_st
     follower = following(tmp_path / "conn.log")
     assert Traffic.concat(followed(follower)).connections["dst_name"].to_list() == ["late.example"]
     _, _, parts = container.unpack("position", 2, follower.position(), "position")
-    stored = repr([parts["sources.0"].tobytes(), *(frame.rows() for frame in container.under("names", parts).values())])
+    stored = repr([parts["sources.0"].tobytes(), *(frame.rows() for frame in parts.values() if hasattr(frame, "rows"))])
     assert "a.example" in stored and "secret" not in stored and b"secret".hex() not in stored
 
 

@@ -226,3 +226,12 @@ def test_days_end_at_the_same_rows_in_any_batches_and_not_at_wild_times(size):
 
 def test_detect_needs_a_state_to_learn(path, day_log, vedette):
     assert "--learn goes with --state" in vedette("detect", path, day_log, "--learn", code=2).stderr
+
+
+def test_the_first_baseline_does_without_columns_that_only_some_days_had(tmp_path):
+    ensure_model(path := tmp_path / "model", "logs")
+    run(path, tmp_path / "state", days(0, 2))
+    for first, last in ((2, 9), (9, 10)):
+        run(path, tmp_path / "state", days(first, last).drop("src_bytes", "dst_bytes"))
+    model = Detector.load(path)
+    assert not model.untrained and "src_bytes" not in model.sample

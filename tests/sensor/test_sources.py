@@ -202,6 +202,17 @@ def test_rows_wait_only_a_moment_for_those_of_another_source(tmp_path, monkeypat
     assert arrived(sources).connections["src_port"].to_list() == [5, 6, 7]
 
 
+def test_rows_that_were_waiting_at_a_restart_get_the_names_written_since(tmp_path, monkeypatch):
+    monkeypatch.setattr(merge, "HOLD_SECONDS", 1e6)
+    (folder := tmp_path / "logs").mkdir()
+    add(folder / "conn.log", connections([5, 6, 7], START, dst_ip="198.51.100.7"))
+    arrived(sources := following(folder, tmp_path / "other.log"))
+    resolver_log(folder / "pihole.log", asked([0, 1, 2], ["a.example"] * 3))
+    monkeypatch.setattr(lane, "READ_ROWS", 2)
+    sources = following(folder, tmp_path / "other.log", position=sources.position())
+    assert next(sources.read()).rows["dst_name"][0] == "a.example"
+
+
 def test_a_source_without_the_models_columns_waits_and_the_other_does_not(model, day, store, tmp_path):
     (bare := tmp_path / "bare.csv").write_text(
         "ts,src_ip,src_port,dst_ip,dst_port,proto\n" + f"{START},10.0.0.1,999,10.0.0.2,80,tcp\n" * 5
@@ -209,6 +220,12 @@ def test_a_source_without_the_models_columns_waits_and_the_other_does_not(model,
     sensor = run(model, store, bare, add(tmp_path / "conn.log", day[:500]))
     assert sensor.health.connections == 500 and "which the model needs" in sensor.health.sources[0].problem
     assert len(arrived(following(bare, position=store.get_value("position"))).connections) == 5
+
+
+def test_columns_that_one_source_lacks_are_left_out_and_named(tmp_path):
+    connections([0, 1, 2], START, src_port=9).select(IDENTITY).write_csv(bare := tmp_path / "bare.csv")
+    rows = arrived(sources := following(bare, add(tmp_path / "conn.log", connections([5], START)))).connections
+    assert len(rows) == 4 and "state" not in rows and f"since {bare} lacks them: dst_bytes" in sources.account.notes[0]
 
 
 def test_a_failed_source_is_tried_again(tmp_path, caplog):

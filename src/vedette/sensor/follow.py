@@ -93,10 +93,23 @@ class Follower(Feed):
             _log.warning("%s does not exist yet; waiting for it.", self.path)
 
     def read(self) -> Iterator[Batch]:
+        """It looks at once: rows that were read earlier may need the name logs before this is iterated."""
         failure, self._failure = self._failure, None
         if failure:
             raise failure
-        pending = self._look()
+        return self._connections(self._look())
+
+    def finish(self) -> Iterator[Batch]:
+        for log in [log for log in self.names.logs if log[0] == self.name]:
+            del self.names.logs[log]
+        self._files.close()
+        yield from ()
+
+    def position(self) -> bytes:
+        facts = {"name": self.name, "lacks": self._lacks} | self._files.state()
+        return pack_position(facts, container.nested("pairing", self._pairing.state() if self._pairing else {}))
+
+    def _connections(self, pending: list[Pending]) -> Iterator[Batch]:
         for block in self._files.read(CONNECTIONS, pending):
             if block.written is not None and self._waits_for_names and self.names.has_logs:
                 time.sleep(min(max(block.written + NAME_DELAY_SECONDS - time.time(), 0), NAME_DELAY_SECONDS))
@@ -108,16 +121,6 @@ class Follower(Feed):
             self._last_record = None
             yield Batch(self._pairing.flush())
         self.is_behind = any(each.stamp not in self._files.done for each in pending if each.log.kind == CONNECTIONS)
-
-    def finish(self) -> Iterator[Batch]:
-        for log in [log for log in self.names.logs if log[0] == self.name]:
-            del self.names.logs[log]
-        self._files.close()
-        yield from ()
-
-    def position(self) -> bytes:
-        facts = {"name": self.name, "lacks": self._lacks} | self._files.state()
-        return pack_position(facts, container.nested("pairing", self._pairing.state() if self._pairing else {}))
 
     def _look(self) -> list[Pending]:
         """The logs that have changed. Those of names are made ready to read."""

@@ -84,7 +84,9 @@ class Lane:
         if not self._has_started:
             self.start()
         if self._has_started:
-            self._batches, self._looked = self.feed.read(), now
+            self._looked = now
+            with self._guarded():
+                self._batches = self.feed.read()
 
     def batches(self) -> Iterator[Batch]:
         """Those of the latest look that have not been taken."""

@@ -1,10 +1,11 @@
 """The names that a sensor's sources bring, and their join to the connections of any of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import polars as pl
 
+from vedette import container
 from vedette.account import Account
 from vedette.connections import STEP_LAG, Traffic, end_times, start_times
 from vedette.names.events import DISORDER, ID, LOOKAHEAD, NEVER
@@ -53,6 +54,20 @@ class LiveNames:
                 yield self.join.feed_live(pl.DataFrame())
         if self.join.supplies and not (traffic := self.join.feed_live(pl.DataFrame())).is_empty:
             yield traffic
+
+    def state(self) -> container.Parts:
+        """With how far ahead each log has been read, so that a restart reads them in the same order."""
+        if not self.join.supplies:
+            return {}
+        schema = {"source": pl.String, "kind": pl.String, "time": pl.Int64}
+        reached = pl.DataFrame([(*log, time) for log, time in self._reached.items()], schema, orient="row")
+        return self.join.state() | {"reached": reached, "traffic_time": np.array([self.traffic_time])}
+
+    def restore(self, state: container.Parts, sources: Collection[str]) -> None:
+        if state:
+            self.join.restore(state)
+            self._reached = {(name, kind): time for name, kind, time in state["reached"].rows() if name in sources}
+            self.traffic_time = int(state["traffic_time"][0])
 
     def notice_step(self, rows: pl.DataFrame) -> None:
         """If the sensor's clock has been set back, the names learned so far would seem to lie in the future."""

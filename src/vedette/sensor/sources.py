@@ -96,9 +96,7 @@ class Sources:
         added = [lane for lane in self._lanes if lane.feed.name not in facts["active"]]
         if len(added) == len(self._lanes):
             return False
-        self._names.traffic_time = merge.reference(self._lanes)
-        if names := container.under("names", parts):
-            self._names.join.restore(names)
+        self._names.restore(container.under("names", parts), [feed.name for feed in self.feeds])
         for kind, overlap in self._overlaps.items():
             overlap.restore(container.under(kind, parts))
         if self._store:
@@ -152,7 +150,7 @@ class Sources:
         lanes = dict(list(self._removed.items())[-MAX_REMOVED:])
         lanes |= {lane.feed.name: lane.position() for lane in self._lanes}
         parts = {f"sources.{at}": np.frombuffer(content, np.uint8) for at, content in enumerate(lanes.values())}
-        parts |= container.nested("names", self._names.join.state() if self._names.join.supplies else {})
+        parts |= container.nested("names", self._names.state())
         for kind, overlap in self._overlaps.items():
             parts |= container.nested(kind, overlap.state())
         return pack_position({"sources": list(lanes), "active": [feed.name for feed in self.feeds]}, parts)
@@ -214,14 +212,19 @@ class Sources:
         rows = merged.rows.with_columns(pl.Series(_OUT_OF_STEP, merged.out_of_step))
         if sum(lane.clock is not None or lane not in self._name_lanes for lane in self._lanes) > 1:
             rows = rows.filter(self._overlaps[CONNECTIONS].firsts(rows, merged.sources, self._added()))
-        if lacking := sorted({name for lane in self._usable() for name in lane.lacks}):
-            if lost := [name for name in lacking if name in rows]:
-                self.account.note(f"Left out, since not every source has them: {', '.join(lost)}.")
-            rows = rows.drop(lost)
+        rows = rows.drop(self._left_out(), strict=False)
         if not merged.is_late:
             self._names.notice_step(rows.remove(pl.col(_OUT_OF_STEP)))
         rows, lookups = self._names.named(rows)
         return self._split(rows, lookups, before)._replace(is_late=merged.is_late)
+
+    def _left_out(self) -> set[str]:
+        """The measures that some source lacks. As in `detect`, the others' rows do without them too."""
+        lanes = [lane for lane in self._usable() if lane.clock is not None]
+        for lane in lanes:
+            if lost := sorted({name for other in lanes for name in lane.lacks - other.lacks}):
+                self.account.note(f"Left out for every source, since {lane.feed.name} lacks them: {', '.join(lost)}.")
+        return {name for lane in lanes for name in lane.lacks}
 
     def _lookups(self) -> Iterator[Arrival]:
         for rows, lookups in self._names.rest():

@@ -46,6 +46,8 @@ def learn_days(old: TrafficModel, days: list[Digest], latest: Digest) -> Traffic
     sample, first_seen = (stacked([getattr(day, name) for day in days]) for name in ("sample", "first_seen"))
     model = copy(old)
     if len(sample) and old.untrained:
+        partly = [name for name in FEATURES if name in sample and sample[name].has_nulls()]  # not every source had them
+        sample, first_seen = sample.drop(partly), first_seen.drop(partly, strict=False)
         model = _FirstTraining(old, sample, first_seen).run()  # type: ignore[assignment]
         model.copy_labels(old)
         model.clusters = replace(model.clusters, given={})  # the one cluster of an untrained model is gone
