@@ -1,5 +1,6 @@
 """The summaries, and what is read from them, against plain loops over the stored rows."""
 
+import gc
 import stat
 from collections import defaultdict
 
@@ -12,7 +13,7 @@ from tests.sensor.test_history import DAY, HOUR, NONE, PAST, found, hours, write
 from tests.traffic import connections
 from vedette.account import Account
 from vedette.console.traffic import StoredTraffic
-from vedette.store import history_files, history_index, history_summary
+from vedette.store import history_blocks, history_files, history_index, history_summary
 from vedette.store.history import Query
 from vedette.store.history_index import HistoryIndex
 from vedette.store.history_profiles import Profiles
@@ -27,8 +28,8 @@ SOURCES = [(f"10.0.0.{n}", f"pc-{n}") for n in range(1, 6)] + [("10.0.0.9", None
 
 @pytest.fixture(autouse=True)
 def small_files(monkeypatch):
-    monkeypatch.setattr(history_index, "_GROUP_ROWS", 64)
-    monkeypatch.setattr(history_index, "MAX_UNSAVED", 300)
+    monkeypatch.setattr(history_blocks, "BLOCK_ROWS", 64)
+    monkeypatch.setattr(history_index, "MAX_UNSAVED", 200)
 
 
 def traffic(seed, count=900, days=3):
@@ -116,7 +117,7 @@ def test_figures_hold_as_rows_come_late_are_replaced_merged_and_pruned(store):
         writer.commit()
         writer.tidy()
         check(store, refreshed(store, index))
-    assert len(index.snapshot.paths) == 3
+    assert len(index.snapshot.directory_of) == 3
     assert len(index.snapshot.unsaved)
     check(store, refreshed(store))  # after a restart
 
@@ -131,7 +132,7 @@ def test_figures_hold_as_rows_come_late_are_replaced_merged_and_pruned(store):
 
 def test_a_restart_reads_only_the_new_rows(store, monkeypatch):
     write(store, traffic(0))
-    paths = refreshed(store).snapshot.paths
+    paths = refreshed(store).snapshot.directory_of
     assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600}
     write(store, traffic(1, 7))
     summarised, summarise = [], history_summary.summarise
@@ -146,24 +147,30 @@ def test_a_harmed_summary_is_made_again(store, harm, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(history_summary, "VERSION", 1 + (harm == "newer"))
         running = StoredTraffic(store)
-    path = running.index.snapshot.paths[1]
+    path = sorted(running.index.snapshot.directory_of)[1]
     content = path.read_bytes()
     if harm == "deleted":
         path.unlink()
     elif harm != "newer":
         half = len(content) // 2
         path.write_bytes(content[:half] if harm == "cut short" else content[:4] + bytes(half) + content[4 + half :])
-    assert running.usage("example.com")  # of the other days
+    assert running.read(lambda profiles: profiles.device("pc-1").outgoing and profiles.usage("example.com"))
     running.catch_up()
     check(store, Profiles(running.index.snapshot))
     check(store, refreshed(store))
 
 
-def test_summaries_that_cannot_be_saved_stay_in_memory(store, caplog):
+def test_summaries_that_cannot_be_saved_last_as_long_as_the_console(store, caplog):
     write(store, traffic(0))
     history_files.summary_folder(store).touch()
-    check(store, refreshed(store))
+    index = HistoryIndex(store)
+    check(store, refreshed(store, index))
     assert caplog.text.count("cannot be saved") == 1
+    (folder,) = {path.parent for path in index.snapshot.directory_of}
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    del index
+    gc.collect()
+    assert not folder.exists()
 
 
 def test_a_shared_address_counts_for_a_device_only_on_its_own_days(store):
@@ -180,7 +187,9 @@ def test_a_shared_address_counts_for_a_device_only_on_its_own_days(store):
     assert dict(address.holders.select("key", "connections").iter_rows()) == {"anna": 30, "ben": 20}
 
 
-def test_rare_destinations_count_their_users_over_all_days(store):
+@pytest.mark.parametrize("in_memory", [0, 1000])
+def test_rare_destinations_count_their_users_over_all_days(store, monkeypatch, in_memory):
+    monkeypatch.setattr(history_index, "MAX_UNSAVED", in_memory)
     visits = {"one.example": [1, 1, 1, 1], "three.example": [1, 2, 3, 3], "four.example": [1, 2, 3, 4]}
     for name, users in visits.items():
         for day, user in enumerate(users):

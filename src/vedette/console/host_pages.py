@@ -149,8 +149,9 @@ def _outside(destinations: pl.DataFrame, model: Model) -> pl.DataFrame:
 def _table(request: PageRequest, name: str, rows: pl.DataFrame, owners: Owners | None = None) -> Table:
     expanded = request.http.query_params.get("all") == name
     shown = rows.head(MAX_SHOWN if expanded else SHOWN)
-    keys = shown["key"].fill_null("")
-    notes = pl.Series(_notes(keys, owners), dtype=pl.String)
+    if not len(keys := shown["key"].fill_null("")):
+        return Table(name, [], 0, expanded)
+    notes = pl.lit("") if name == "services" else pl.Series(_notes(keys, owners))
     return Table(name, shown.with_columns(is_address=are_addresses(keys), note=notes).to_dicts(), len(rows), expanded)
 
 

@@ -1,6 +1,7 @@
 """The stored traffic as pages read it. Its summaries are brought up to date in a thread, so no page waits long."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from vedette.store.store import Store
 SEARCH_SECONDS = 0.1  # after which a page shows what has been found, and offers to go on
 FEW_ROWS = 200_000  # are summarised before the console opens
 _PATIENCE = 0.03  # seconds that a page waits for the latest rows
+_RETRY_SECONDS = 60  # after summarising has failed, as on a full disk
 _STRAY_HOURS = 7 * 24  # from the rest of the traffic, beyond which a time is taken to be wrong
 _HOUR = 3600
 
@@ -37,7 +39,7 @@ class Coverage(NamedTuple):
     waiting: float  # the share of its rows that the summaries lack, unless they are only the latest few
     shed: bool  # a day had more hosts and domains than a summary holds
     is_off: bool  # by --history-size 0
-    has_sensor: bool  # one is running
+    has_sensor: bool = False  # one is running
 
 
 class StoredTraffic:
@@ -47,12 +49,14 @@ class StoredTraffic:
         self._lock = threading.Lock()
         self._worker: threading.Thread | None = None
         self._checked: tuple[int, int] | None = None  # the store's revision and the index's, when they last agreed
+        self._retry_at = -math.inf
+        self._coverage: tuple[tuple[int, int] | None, Coverage | None] = (None, None)  # and the revisions it is of
         self.catch_up(None if sum(layout.rows_by_hour(store).values()) <= FEW_ROWS else 2)
 
     def catch_up(self, seconds: float | None = None) -> None:
         """Have the summaries brought up to date, and wait for that so long at most."""
         now = (self.store.revision(), self.index.revision)
-        if now == self._checked:
+        if now == self._checked or time.monotonic() < self._retry_at:
             return
         if not self.index.behind(self.index.snapshot):
             self._checked = now
@@ -82,23 +86,12 @@ class StoredTraffic:
                     raise
 
     def coverage(self) -> Coverage:
-        files, snapshot = layout.listed(self.store, "kind != ?", MEMBERS), self.index.snapshot
-        hours, total, now = {file.hour for file in files}, sum(file.rows for file in files), present_hour(files)
-        limits = Limits.of(self.store, {})
-        if now is not None:
-            today = {hour for hour in hours if abs(hour - time.time() / _HOUR) < 24}  # as after a long pause
-            hours = today | {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
-        lacking = sum(rows for rows in self.index.behind(snapshot).values() if rows > 0)
+        now, (then, coverage) = (self.store.revision(), self.index.revision), self._coverage
+        if coverage is None or now != then:
+            coverage = self._covered()
+            self._coverage = now, coverage
         health = self.store.health()
-        return Coverage(
-            min(hours) * _HOUR if hours else None,
-            (max(hours) + 1) * _HOUR if hours else None,
-            sum(file.rows for file in files if file.hour not in hours),
-            min(lacking / total, 1) if lacking > min(FEW_ROWS, total / 10) and total else 0,
-            any(day.shed for day in snapshot.days.values()),
-            not (limits.age and limits.size),
-            bool(health and sensor_state(health).status in ("running", "troubled")),
-        )
+        return coverage._replace(has_sensor=bool(health and sensor_state(health).status in ("running", "troubled")))
 
     def usage(self, destination: str) -> Usage | None:
         """When a domain or an address was first seen, and who uses it."""
@@ -130,8 +123,26 @@ class StoredTraffic:
             possible_hours=lambda: self.read(possible),
         )
 
+    def _covered(self) -> Coverage:
+        files, snapshot = layout.listed(self.store, "kind != ?", MEMBERS), self.index.snapshot
+        hours, total, now = {file.hour for file in files}, sum(file.rows for file in files), present_hour(files)
+        limits = Limits.of(self.store, {})
+        if now is not None:
+            today = {hour for hour in hours if abs(hour - time.time() / _HOUR) < 24}  # as after a long pause
+            hours = today | {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
+        lacking = sum(rows for rows in self.index.behind(snapshot).values() if rows > 0)
+        return Coverage(
+            min(hours) * _HOUR if hours else None,
+            (max(hours) + 1) * _HOUR if hours else None,
+            sum(file.rows for file in files if file.hour not in hours),
+            min(lacking / total, 1) if lacking > min(FEW_ROWS, total / 10) and total else 0,
+            any(day.shed for day in snapshot.days.values()),
+            not (limits.age and limits.size),
+        )
+
     def _refresh(self) -> None:
         try:
             self.index.refresh(stopped=lambda: not threading.main_thread().is_alive())
-        except VedetteError as error:
+        except (VedetteError, OSError) as error:
             _log.warning("The history cannot be summarised: %s", error)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS

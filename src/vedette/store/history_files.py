@@ -76,7 +76,7 @@ def summary_folder(store: Database) -> Path:
 
 
 def summary_path(store: Database, day: int, edition: str) -> Path:
-    return summary_folder(store) / f"{hour_start(24 * day):%Y-%m-%d}.{edition}.parquet"
+    return summary_folder(store) / f"{hour_start(24 * day):%Y-%m-%d}.{edition}.blocks"
 
 
 def drop_summaries(store: Database, kept_days: Iterable[int]) -> None:

@@ -1,11 +1,10 @@
 """A summary of each day of the history, kept up to date by whoever reads it, so that the sensor pays nothing.
 
-A day's summary is a Parquet file sorted by subject, and the totals of later rows in memory. The file says how many rows
+A day's summary is a file sorted by subject, and the totals of later rows in memory. The file says how many rows
 of each hour it covers. A day whose rows have only grown is added to; any other difference has it made again. So the
 files can be lost, damaged or out of date, and no figure is ever wrong, only late.
 """
 
-import json
 import logging
 import threading
 from collections import Counter, defaultdict
@@ -13,23 +12,23 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import polars as pl
 
 from vedette.errors import VedetteError
-from vedette.files import write_atomically
 from vedette.store import history_files as layout
 from vedette.store import history_summary as summary
 from vedette.store.database import Database
+from vedette.store.history_blocks import BlockFile
 from vedette.store.history_files import MEMBERS, File
 from vedette.store.history_summary import DIRECTORY, EMPTY
 
-MAX_UNSAVED = 20_000  # summary rows of a day in memory, and a tenth of those in its file; then the file is written
-_GROUP_ROWS = 16_384
+MAX_UNSAVED = 10_000  # summary rows of a day in memory, and a tenth of those in its file; then the file is written
 _READ_TOGETHER = 2_000_000  # stored rows, of whole hours
-_LISTED_TOGETHER = 16  # days whose directories are added up at once
+_LISTED_TOGETHER = 10  # days whose directories are added up at once
 _DAY = 86400
-_METADATA = "vedette.summary"
 
 Counts = dict[str, int]  # stored rows, by "kind hour"
 
@@ -46,8 +45,12 @@ class Day:
     next_row: int = 0  # all that it covers lies before this
     shed: bool = False  # whether subjects were left out
     saved_rows: int = 0
-    path: Path | None = None
+    file: BlockFile | None = None
     unsaved: pl.DataFrame = field(default_factory=EMPTY.clone)
+
+    @property
+    def is_there(self) -> bool:
+        return not self.file or self.file.path.exists()
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,14 @@ class Snapshot:
     unsaved: pl.DataFrame = field(default_factory=EMPTY.clone)
     directory_of: frozenset[Path] = frozenset()  # the files in `saved_directory`
 
-    @property
-    def paths(self) -> list[Path]:
-        return [day.path for _, day in sorted(self.days.items()) if day.path]
-
-    def directory(self, facet: str, kind: str) -> pl.DataFrame:
-        """Of one kind of subject. Keys may come twice."""
+    def directory(self, facet: str, kind: str, names: pl.Series | None = None) -> pl.DataFrame:
+        """Of one kind of subject, or only of those `names`. Keys may come twice."""
         unsaved = self.unsaved.filter(pl.col("key").str.starts_with(kind), subject=DIRECTORY, facet=facet)
-        return pl.concat([self.saved_directory.get((facet, kind), EMPTY), unsaved], rechunk=False)
+        saved = self.saved_directory.get((facet, kind), _hashed(EMPTY))
+        if names is None:
+            return pl.concat([saved.drop("hash"), unsaved], rechunk=False)
+        saved = saved.filter(pl.col("hash").is_in((kind + names).hash().implode())).drop("hash")
+        return pl.concat([saved, unsaved]).filter(pl.col("key").is_in((kind + names).implode()))
 
     def rows(self, subjects: Collection[str], *tests: pl.Expr) -> pl.DataFrame:
         """No row spans two days, and keys come once or twice for each."""
@@ -74,16 +77,16 @@ class Snapshot:
 
     def rows_by_day(self, subjects: Mapping[int, Collection[str]], *tests: pl.Expr) -> pl.DataFrame:
         """As `rows`, with other subjects for each day."""
-        alike, scans = defaultdict(list), [EMPTY.lazy()]
+        alike, found = defaultdict(list), [EMPTY]
         for number, own in subjects.items():
             alike[frozenset(own)].append(number)
         for own, numbers in alike.items():
             if own:
-                wanted = pl.any_horizontal(pl.col("subject") == subject for subject in own)
-                if paths := [path for number in numbers if (path := self.days[number].path)]:
-                    scans.append(_scan(paths).filter(wanted, *tests))
-                scans.append(self.unsaved.lazy().filter(wanted, (pl.col("first") // _DAY).is_in(numbers), *tests))
-        return pl.concat(scans).collect()
+                wanted = pl.col("subject").is_in(list(own))
+                blocks = (block for number in numbers if (file := self.days[number].file) for block in file.read(own))
+                found.append(pl.concat([EMPTY, *blocks], rechunk=True).filter(wanted, *tests))
+                found.append(self.unsaved.filter(wanted, (pl.col("first") // _DAY).is_in(numbers), *tests))
+        return pl.concat(found, rechunk=True)
 
 
 class HistoryIndex:
@@ -91,11 +94,11 @@ class HistoryIndex:
         self.store, self.snapshot = store, Snapshot()
         self._lock = threading.Lock()
         self.revision = 0  # rises with each new snapshot
-        self._can_save = True
+        self._spare: TemporaryDirectory[str] | None = None  # for a state folder that cannot be written to
 
-    def behind(self, snapshot: Snapshot, stored: Counts | None = None) -> Counts:
+    def behind(self, snapshot: Snapshot) -> Counts:
         """By "kind hour", how many stored rows the snapshot is off by. It is empty when all is up to date."""
-        stored = layout.rows_by_hour(self.store) if stored is None else stored
+        stored = layout.rows_by_hour(self.store)
         covered = {hour: rows for day in snapshot.days.values() for hour, rows in day.counts.items()}
         changed = {hour for hour, _ in stored.items() ^ covered.items()}
         return {hour: stored.get(hour, 0) - covered.get(hour, 0) for hour in changed}
@@ -124,7 +127,7 @@ class HistoryIndex:
     def discard_unreadable(self, snapshot: Snapshot) -> bool:
         """After a read of it has failed. The next refresh makes those days again. Says if there is a newer snapshot."""
         if snapshot is self.snapshot:
-            days = {number: day for number, day in snapshot.days.items() if not day.path or day.path.exists()}
+            days = {number: day for number, day in snapshot.days.items() if day.is_there}
             days = days if len(days) < len(snapshot.days) else _readable(days)
             if len(days) < len(snapshot.days):
                 unsaved = pl.concat([EMPTY, *(day.unsaved for day in days.values())])
@@ -135,17 +138,17 @@ class HistoryIndex:
     def _known(self, number: int, files: list[File]) -> Day:
         """What there is of a day to build on."""
         counts, day = _counts(files), self.snapshot.days.get(number)
-        known = [day] if day and (not day.path or day.path.exists()) else self._saved(number)
+        known = [day] if day and day.is_there else self._saved(number)
         usable = (day for day in known if all(counts.get(hour, 0) >= rows for hour, rows in day.counts.items()))
         return max(usable, key=lambda day: day.next_row, default=Day())
 
     def _saved(self, number: int) -> Iterator[Day]:
         pattern = layout.summary_path(self.store, number, "*")
         for path in pattern.parent.glob(pattern.name):
-            with suppress(*layout.UNREADABLE, KeyError, TypeError, ValueError):
-                about = json.loads(pl.read_parquet_metadata(path)[_METADATA])
-                if about.pop("version") == summary.VERSION:
-                    yield Day(**about, path=path)
+            with suppress(OSError):
+                file = BlockFile.open(path)
+                if file.about.pop("version") == summary.VERSION:
+                    yield Day(**file.about, file=file)
 
     def _updated(self, number: int, day: Day, files: list[File], stopped: Callable[[], bool]) -> Day:
         counts, hours = _counts(files), defaultdict(list)
@@ -171,12 +174,13 @@ class HistoryIndex:
         if day.counts and added != _backlog(day, files):  # rows have also gone
             return self._updated(number, Day(), files, stopped)
         day = replace(day, counts=counts, next_row=next_row, shed=shed, unsaved=summary.combined(parts))
-        if len(day.unsaved) <= MAX_UNSAVED + day.saved_rows // 10 and (day.path or len(day.unsaved) < _GROUP_ROWS):
+        if len(day.unsaved) <= MAX_UNSAVED + day.saved_rows // 10:
             return day
         try:
-            return self._save(number, day)
-        except layout.UNREADABLE:  # its earlier file
+            earlier = day.file.read() if day.file else []
+        except layout.UNREADABLE:
             return self._updated(number, Day(), files, stopped)
+        return self._save(number, day, summary.added_up(pl.concat([*earlier, day.unsaved])) if earlier else day.unsaved)
 
     def _read(self, files: list[File], first_row: int) -> pl.DataFrame:
         """The rows from `first_row` on, and the interim rows that those may replace."""
@@ -194,25 +198,28 @@ class HistoryIndex:
                 layout.warn_of_damage(self.store, file)
         return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame(schema={"row": pl.Int64})
 
-    def _save(self, number: int, day: Day) -> Day:
-        if not self._can_save:
-            return day
-        rows = summary.combined([_scan([day.path]).collect(), day.unsaved]) if day.path else day.unsaved
+    def _save(self, number: int, day: Day, rows: pl.DataFrame) -> Day:
         rows, shed = summary.bounded(rows)
         about = {"counts": day.counts, "next_row": day.next_row, "shed": shed or day.shed, "saved_rows": len(rows)}
         path = layout.summary_path(self.store, number, f"{day.next_row}-{sum(day.counts.values())}")
-        metadata = {_METADATA: json.dumps(about | {"version": summary.VERSION})}
-        try:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            with write_atomically(path, private=True) as stream:
-                summary.by_subject(rows).write_parquet(
-                    stream, compression="zstd", compression_level=1, row_group_size=_GROUP_ROWS, metadata=metadata
+        file = self._write(path, rows, about | {"version": summary.VERSION})
+        return Day(day.counts, day.next_row, shed or day.shed, len(rows), file)
+
+    def _write(self, path: Path, rows: pl.DataFrame, about: dict[str, Any]) -> BlockFile:
+        if not self._spare:
+            try:
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                return BlockFile.write(path, rows, about)
+            except (VedetteError, OSError) as error:
+                _log.warning(
+                    "The history's summaries cannot be saved, and will be made again next time: %s", str(error)
                 )
-        except (VedetteError, *layout.UNREADABLE) as error:
-            _log.warning("The history's summaries cannot be saved, and are kept in memory: %s", error)
-            self._can_save = False
-            return day
-        return Day(day.counts, day.next_row, shed or day.shed, len(rows), path)
+                self._spare = TemporaryDirectory(prefix="vedette-")
+        return BlockFile.write(Path(self._spare.name, path.name), rows, about)
+
+    def __del__(self) -> None:
+        if self._spare:
+            self._spare.cleanup()
 
     def _publish(self, days: dict[int, Day]) -> None:
         try:
@@ -220,36 +227,42 @@ class HistoryIndex:
         except layout.UNREADABLE:
             self.snapshot = self._snapshot_of(_readable(days))
         self.revision += 1
-        with suppress(OSError):
-            for path in set(layout.summary_folder(self.store).glob("*.parquet")) - self.snapshot.directory_of:
-                path.unlink(missing_ok=True)
+        for folder in (layout.summary_folder(self.store), *([Path(self._spare.name)] if self._spare else [])):
+            with suppress(OSError):
+                for path in set(folder.glob("[!.]*")) - self.snapshot.directory_of:  # a draft's name starts with a dot
+                    path.unlink(missing_ok=True)
 
     def _snapshot_of(self, days: dict[int, Day]) -> Snapshot:
         unsaved = pl.concat([EMPTY, *(day.unsaved for day in days.values())], rechunk=True)
-        old, paths = self.snapshot, frozenset(day.path for day in days.values() if day.path)
+        old, files = self.snapshot, {day.file.path: day.file for day in days.values() if day.file}
+        paths = frozenset(files)
         directory, done = (dict(old.saved_directory), old.directory_of) if old.directory_of <= paths else ({}, None)
         for first in range(0, len(new := sorted(paths.difference(done or ()))), _LISTED_TOGETHER):
-            rows = _scan(new[first : first + _LISTED_TOGETHER]).filter(subject=DIRECTORY).collect()
+            blocks = (
+                block for path in new[first : first + _LISTED_TOGETHER] for block in files[path].read([DIRECTORY])
+            )
+            rows = pl.concat([EMPTY, *blocks]).filter(subject=DIRECTORY)
             for part, own in rows.group_by("facet", kind=pl.col("key").str.head(1)):
-                directory[part] = summary.added_up(pl.concat([directory.get(part, EMPTY), own.select(EMPTY.columns)]))
+                both = pl.concat(frame.select(EMPTY.columns) for frame in (directory.get(part, EMPTY), own))
+                directory[part] = _hashed(summary.added_up(both))
         return Snapshot(dict(days), directory, unsaved, paths)
 
 
-def _scan(paths: list[Path]) -> pl.LazyFrame:
-    return pl.scan_parquet(paths, glob=False, schema=summary.SCHEMA)
+def _hashed(directory: pl.DataFrame) -> pl.DataFrame:
+    """A million numbers are searched many times faster than a million names."""
+    return directory.with_columns(hash=pl.col("key").hash())
 
 
 def _readable(days: dict[int, Day]) -> dict[int, Day]:
     """Those whose file can be read through. The others' files are deleted."""
-    sound = {}
-    for number, day in days.items():
+    sound = dict(days)
+    for number, file in ((number, day.file) for number, day in days.items() if day.file):
         try:
-            if day.path:
-                _scan([day.path]).collect()
-            sound[number] = day
+            file.read()
         except layout.UNREADABLE:
+            del sound[number]
             with suppress(OSError):
-                day.path.unlink()  # type: ignore[union-attr]
+                file.path.unlink()
     return sound
 
 

@@ -207,12 +207,7 @@ class Profiles:
     def rare(self, destinations: pl.DataFrame) -> pl.DataFrame:
         """Those of these `key`s that at most RARE devices use, with how many `users`."""
         keys = destinations["key"].drop_nulls()
-        listed = pl.concat(
-            self.snapshot.directory(USERS, kind)
-            .select("key", "detail")
-            .filter(pl.col("key").is_in((kind + keys).implode()))
-            for kind in (DOMAIN, TARGET)
-        )
+        listed = pl.concat(self.snapshot.directory(USERS, kind, keys) for kind in (DOMAIN, TARGET))
         listed = listed.select(_NAME, "detail").unique().filter(pl.len().over("key") <= RARE)
         users = self.under_names(listed, "detail").group_by("key").agg(users=pl.n_unique("detail"))
         return destinations.join(users, "key", maintain_order="left")
@@ -243,7 +238,7 @@ class Profiles:
         return found
 
     def knows_device(self, name: str) -> bool:
-        return name in self.sources["device"]
+        return name in self._devices
 
     def hours_of(self, query: Query, kind: str) -> set[int] | None:
         """Of the summarised hours, those in which rows may match. None if the summaries cannot tell."""
@@ -260,6 +255,10 @@ class Profiles:
         return set.intersection(*map(set, hours)) | unsure
 
     @cached_property
+    def _devices(self) -> set[str]:
+        return set(self.sources["device"])
+
+    @cached_property
     def _leases(self) -> pl.DataFrame:
         return self.sources.filter(pl.col("device") != pl.col("address"))
 
@@ -274,12 +273,14 @@ class Profiles:
         day, always = (pl.col("first") // _DAY).alias("day"), sole.head(MAX_ADDRESSES).to_list()
         at_times = held.filter(~pl.col("key").is_in(always)).sort("connections", "key", descending=True)
         by_day = dict(at_times.group_by(day).agg(pl.col("key").head(MAX_ADDRESSES)).iter_rows())
-        rows = self.snapshot.rows_by_day(
-            {
-                number: [kind + address for address in (*always, *by_day.get(number, ())) for kind in (SOURCE, TARGET)]
-                for number in self.snapshot.days
-            }
-        ).with_columns(day, address=pl.col("subject").str.slice(1))
+        unnamed = set(self.sources.filter(pl.col("device").is_in(held["key"].implode()))["device"])
+
+        def subjects(number: int) -> list[str]:
+            addresses = {*always, *by_day.get(number, ())}
+            return [TARGET + one for one in addresses] + [SOURCE + one for one in addresses & unnamed]
+
+        rows = self.snapshot.rows_by_day({number: subjects(number) for number in self.snapshot.days})
+        rows = rows.with_columns(day, address=pl.col("subject").str.slice(1))
         contested = rows.filter(pl.col("key").ne_missing(name), facet=HOLDERS)
         return rows.join(contested, ["address", "day"], "anti").drop("address", "day")
 

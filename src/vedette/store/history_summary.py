@@ -104,12 +104,6 @@ def bounded(summary: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     return pl.concat([summary.filter(~is_large), large]), shed
 
 
-def by_subject(summary: pl.DataFrame) -> pl.DataFrame:
-    """Sorted. Numbers sort several times faster than text does."""
-    order = pl.Enum(summary["subject"].unique().sort())
-    return summary[summary["subject"].cast(order).to_physical().arg_sort()]
-
-
 def _of_connections(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     has_port = pl.col("proto").is_in(WITH_PORTS)
     rows = _measured(rows, has_failed(rows)).with_columns(
