@@ -1,6 +1,7 @@
 """`detect --state` writes each alert to a file once, whatever stops it."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -40,15 +41,23 @@ def test_the_command_killed_before_and_after_it_stores_the_run(vedette, model, d
     assert header.startswith("start,") and sorted(line.split(",")[3] for line in lines) == sorted(expected)
 
 
-def test_a_write_that_fails_inside_a_line_is_finished_by_the_next_run(vedette, model, day_log, expected, tmp_path):
+@pytest.mark.parametrize("redirected", [False, True])
+def test_a_write_that_fails_inside_a_line_is_finished_later(redirected, vedette, model, day_log, expected, tmp_path):
     output, earlier = tmp_path / "alerts.json", 1 << 26
     with output.open("wb") as stream:
         stream.seek(earlier - 1)
         stream.write(b"\n")
-    arguments = ["detect", model, day_log, "--state", tmp_path / "state", "--format", "eve", "-o", output]
+
+    def run(**options):
+        arguments = ["detect", model, day_log, "--state", tmp_path / "state", "--format", "eve"]
+        with output.open("ab") as stream:
+            streams = {"capture_output": False, "stdout": stream if redirected else None, "stderr": subprocess.PIPE}
+            unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+            return vedette(*arguments, *["-o", output] * (not redirected), env=unbuffered, **streams, **options)
+
     limit = (earlier + 5000,) * 2
-    failed = vedette(*arguments, code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
-    assert f"{output}: cannot be written: File too large" in failed.stderr and output.stat().st_size == limit[0]
-    vedette(*arguments)
+    failed = run(code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    assert "File too large" in failed.stderr and output.stat().st_size == limit[0]
+    run()
     alerts = map(json.loads, output.read_bytes()[earlier:].splitlines())
     assert sorted(alert["alert"]["metadata"]["incident"][0] for alert in alerts) == sorted(expected)

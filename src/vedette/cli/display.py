@@ -1,5 +1,6 @@
 """Results go to standard output. Progress, warnings and the account of what was read go to standard error."""
 
+import io
 import logging
 import os
 import sys
@@ -20,11 +21,17 @@ if TYPE_CHECKING:
 def emit(text: str | bytes, end: str = "\n") -> None:
     """Print a result. A reader that has seen enough, such as `head`, ends the command quietly."""
     try:
-        if isinstance(text, bytes) and sys.stdout.encoding == "utf-8":
-            sys.stdout.buffer.writelines([text, end.encode()])
-            sys.stdout.buffer.flush()
-        else:
-            print(text if isinstance(text, str) else text.decode(errors="replace"), end=end, flush=True)
+        is_own = isinstance(sys.stdout, io.TextIOWrapper)  # or else the progress bar has taken its place
+        if isinstance(text, bytes) and not (is_own and sys.stdout.encoding == "utf-8"):
+            text = text.decode(errors="replace")
+        if not is_own:
+            print(text, end=end, flush=True)
+            return
+        whole = text if isinstance(text, bytes) else text.encode(sys.stdout.encoding, "backslashreplace")
+        rest = memoryview(whole + end.encode())
+        while rest:  # under PYTHONUNBUFFERED, `print` drops silently what a full disk does not take
+            rest = rest[sys.stdout.buffer.write(rest) :]
+        sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit from None
