@@ -106,28 +106,9 @@ def hunting():
         yield f"{megabytes:,} MB of real handshakes", ours, theirs, ratio(ours, theirs)
 
 
-def rotated(plain, files):
-    """A log's rows in so many gzipped files."""
-
-    def write(folder):
-        folder.mkdir()
-        lines = plain.read_bytes().splitlines(keepends=True)
-        rows = [line for line in lines if not line.startswith(b"#")]
-        header, step = lines[: lines.index(rows[0])], len(rows) // files
-        for number in range(files):
-            text = b"".join(header + rows[number * step : (number + 1) * step])
-            (folder / f"conn.{number:04}.log.gz").write_bytes(gzip.compress(text, 1))
-
-    return made(f"{plain.stem}-in-{files}", write)
-
-
-def on_small_files(small, folder):
-    plain = log("office-1m.log", 1_000_000, hosts=50)
-    many = detect(small, rotated(plain, 2000))
-    yield "A million rows in one gzipped log", once(detect(small, gzipped(plain)))
-    yield "The same in 2,000 gzipped logs", once(many)
-    yield "Those with `--state`, the first time", once([*many, "--state", folder / "state"])
-    yield "Again, with nothing new", once([*many, "--state", folder / "state"])
+def each_row(small):
+    for form in ("csv", "text", "eve", "ecs"):
+        yield form, once([VEDETTE, "detect", small, WORK / "scan-2m.log", "--each", "--format", form])
 
 
 def on_captures(small, large, folder):
@@ -161,14 +142,6 @@ def others(small, folder):
         "`train` on 5 million from 2,000 hosts": ["train", log("busy-5m.log", 5_000_000), "-o", folder / "a"],
         "`train` on a table of 10,000 rows and 78 columns": ["train", wide, "-o", folder / "wide"],
         "`evaluate` on that table": ["evaluate", folder / "wide", wide],
-        "`detect --each` to CSV, on a scan of 2 million rows": [
-            "detect",
-            small,
-            WORK / "scan-2m.log",
-            "--each",
-            "--format",
-            "csv",
-        ],
         "`clusters`": ["clusters", folder / "a"],
         "`label`": ["label", folder / "a", "1=normal"],
     }
@@ -188,6 +161,6 @@ def main():
         header = ("Capture", "`vedette detect`", "nfpcapd, flows only", "Times as fast")
         table("Detecting in captures", header, on_captures(small, large, folder))
         table("Hunting", ("Capture", "`vedette hunt`", "`tshark -q -z conv,tcp`", "Times as fast"), hunting())
-        table("Many small logs", ("Input", "`vedette detect`"), on_small_files(small, folder))
+        table("`detect --each` on a scan of 2 million rows", ("Format", "Time"), each_row(small))
         table("KDD-99", ("Command", "Vedette", "pandas and LightGBM", "Times as fast"), on_kdd(folder))
         table("Other commands", ("Command", "Time"), others(small, folder))
