@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from vedette.features.distinct import distinct
 from vedette.features.traffic import Feature, port_name, whole
 
 _LAST_DIGITS = pl.Series([*map(str, range(1000)), *map("{:03}".format, range(1000))])  # alone, and after a comma
@@ -33,14 +34,6 @@ def worded(values: pl.Series, function: Callable[[Any], str]) -> pl.Series:
     """The function's text for each value. It is called once for each distinct one."""
     firsts, places = distinct(values.to_frame())
     return pl.Series([function(value) for value in values.gather(firsts).to_list()], dtype=pl.String).gather(places)
-
-
-def distinct(rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The place of the first row of each kind, and which of those each row equals."""
-    rows = rows.select(pl.nth(at).alias(str(at)) for at in range(rows.width))
-    groups = rows.with_row_index().select(pl.first("index").over(rows.columns)).to_series().to_numpy()
-    is_first = groups == np.arange(len(rows))
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[groups]
 
 
 def _counts(values: pl.Series) -> pl.Series:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from vedette.features.distinct import distinct
 from vedette.features.traffic import Feature
-from vedette.features.wording import distinct
 from vedette.incidents.incident import Reason
 from vedette.kernels.jit import kernel
 from vedette.model.data import Model

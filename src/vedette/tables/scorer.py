@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import column_name
+from vedette.features.distinct import distinct
 from vedette.features.wording import said
 from vedette.incidents.incident import Reason
 from vedette.model.clusters import Nearest
@@ -37,7 +38,7 @@ class TableScorer(Scorer):
     def assess(self, rows: pl.DataFrame, *, cup: bool = False) -> pl.DataFrame:
         """Each different row is judged once: a flood fills a table with the same few."""
         features = rows.select(self.model.encoder.columns)
-        _, firsts, places = np.unique(features.hash_rows(secrets.randbits(63)), return_index=True, return_inverse=True)
+        firsts, places = distinct(features.hash_rows(secrets.randbits(63)).to_frame())
         return rows.with_columns(self.outcome(features[firsts], cup)[places])
 
     def judge(self, rows: pl.DataFrame) -> Judgement:

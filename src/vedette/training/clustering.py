@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist
 
 from vedette.connections import NORMAL
+from vedette.features.distinct import distinct
 from vedette.features.encoder import Encoder
 from vedette.model.clusters import FLOOR_POWER, Clusters, Label, spreads_around, value_ranges
 from vedette.networks.nearest import nearest
@@ -16,6 +17,7 @@ from vedette.training.estimators import Estimators
 from vedette.training.label_queries import FIRST_ROUND, ask, sample_each, spread, vote
 from vedette.training.options import CLUSTERING
 from vedette.training.sampling import thin
+from vedette.training.vectors import Vectors
 
 MAX_CLUSTERS = 48  # before those with mixed labels are split
 MAX_ROWS = 60_000  # that prototypes are fitted on
@@ -45,25 +47,21 @@ class Placement:
     def clusters(self, encoder: Encoder) -> Clusters:
         keys = list(zip(self.groups.tolist(), self.labels, strict=True))
         ids = {key: number for number, key in enumerate(sorted(set(keys)), 1)}
-        ranges = value_ranges(encoder.values(self.rows), self.rows["prototype"].to_numpy(), len(keys))
+        rows = self.rows.filter(pl.struct("content", "prototype").is_first_distinct())
+        ranges = value_ranges(encoder.values(rows), rows["prototype"].to_numpy(), len(keys))
         trained = {number: label for (_, label), number in ids.items()}
         return Clusters(self.prototypes, self.spreads, np.array([ids[key] for key in keys]), *ranges, trained, {})
 
 
-def fit(estimators: Estimators, rows: pl.DataFrame, vectors: np.ndarray, limit: int | None = None) -> Any:
+def fit(estimators: Estimators, rows: pl.DataFrame, vectors: Vectors, limit: int | None = None) -> Any:
     """A network fitted to rows whose `place` is in `vectors`. The papers' networks see every row."""
     if estimators.network not in CLUSTERING:
         rows = thin(rows.unique("content", keep="first", maintain_order=True), MAX_ROWS)
-    return estimators.cluster(_of(rows, vectors), limit)
-
-
-def _of(rows: pl.DataFrame, vectors: np.ndarray) -> np.ndarray:
-    """The vectors of rows that are in order of `place`; no copy if they are all."""
-    return vectors if len(rows) == len(vectors) else vectors[rows["place"]]
+    return estimators.cluster(vectors[rows["place"]], limit)
 
 
 def place(
-    estimators: Estimators, rows: pl.DataFrame, vectors: np.ndarray, budget: int | None, hints: QueryHints
+    estimators: Estimators, rows: pl.DataFrame, vectors: Vectors, budget: int | None, hints: QueryHints
 ) -> Placement:
     """With a `budget`, no more labels than that are looked at."""
     # Placing sorts and divides its rows, so it gets only the columns that it reads.
@@ -75,7 +73,7 @@ def place(
 
 
 def _place(
-    estimators: Estimators, rows: pl.DataFrame, vectors: np.ndarray, budget: int | None, hints: QueryHints
+    estimators: Estimators, rows: pl.DataFrame, vectors: Vectors, budget: int | None, hints: QueryHints
 ) -> Placement:
     mostly_labelled = budget is None and (rows["label"] != NORMAL).any() and rows["label"].count() >= len(rows) / 2
     if mostly_labelled and estimators.network not in CLUSTERING:
@@ -95,23 +93,21 @@ def _place(
     return placed
 
 
-def assign(
-    estimators: Estimators, rows: pl.DataFrame, vectors: np.ndarray, network: Any, share: float = 1
-) -> Placement:
+def assign(estimators: Estimators, rows: pl.DataFrame, vectors: Vectors, network: Any, share: float = 1) -> Placement:
     """Give each row to its nearest neuron. Neurons that get any are the prototypes, and their numbers the groups.
 
     If the rows are only a `share` of training's, the spreads are as narrow as all the rows would make them.
     """
     centres = network.cluster_centers_.astype(np.float32)
-    winners, gaps = nearest(_of(rows, vectors), centres)
+    firsts, kinds = distinct(rows.select("content"))
+    winners, gaps = nearest(members := vectors[rows["place"][firsts]], centres)
     used, prototype = np.unique(winners, return_inverse=True)
-    distinct = rows["content"].is_first_distinct().to_numpy()
-    members, lone = _of(rows.select("place").filter(distinct), vectors), estimators.lone_spread * share**FLOOR_POWER
-    spreads = spreads_around(centres[used], members, prototype[distinct], lone)
-    return Placement(rows.with_columns(prototype=prototype.astype(np.int32), gap=gaps), centres[used], spreads, used)
+    spreads = spreads_around(centres[used], members, prototype, estimators.lone_spread * share**FLOOR_POWER)
+    rows = rows.with_columns(prototype=prototype.astype(np.int32)[kinds], gap=gaps[kinds])
+    return Placement(rows, centres[used], spreads, used)
 
 
-def _query(placed: Placement, vectors: np.ndarray, budget: int, hosts: tuple[str, ...]) -> None:
+def _query(placed: Placement, vectors: Vectors, budget: int, hosts: tuple[str, ...]) -> None:
     """Ask about the typical rows of some prototypes. Much hangs on one with many rows, or with rows all day long."""
     rows = placed.rows.with_row_index("typical")
     stake = pl.sum("weight") ** _SIZE_POWER * pl.n_unique("slot") ** _TIME_POWER
@@ -127,7 +123,7 @@ def _query(placed: Placement, vectors: np.ndarray, budget: int, hosts: tuple[str
     placed.rows = _keep_labels(placed.rows, places[asked])
 
 
-def _by_label(estimators: Estimators, rows: pl.DataFrame, vectors: np.ndarray) -> Placement:
+def _by_label(estimators: Estimators, rows: pl.DataFrame, vectors: Vectors) -> Placement:
     """With most rows labelled, each label gets prototypes of its own."""
     parts: list[Placement] = []
     labels: list[Label] = []

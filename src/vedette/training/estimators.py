@@ -20,6 +20,7 @@ from vedette.networks.rbf import RBF
 from vedette.networks.scln import SCLN
 from vedette.networks.seeding import MAX_COVERING
 from vedette.networks.som import SOM
+from vedette.training.hard_rows import hard_rows
 from vedette.training.options import CLASSIFYING, CLUSTERING
 from vedette.training.sampling import thin
 
@@ -28,7 +29,7 @@ STARTING_NEURONS = 20  # ICLN grows and prunes from here; also the smallest map
 COVERING_EPOCHS = 3  # prototypes only have to cover the rows, not settle
 SEPARATION = 0.1  # for ICLN. On traffic, a fixed resolution gives steadier cluster counts than valleys in density.
 LONE_SPREAD = 0.3  # of a column's range; chosen on held-out rows of three tables, with and without labelled attacks
-CLASSIFIER_ROWS = 60_000
+CLASSIFIER_ROWS, _MAX_DRAWN_FROM = 60_000, 200_000  # a table with more than the first is fitted through `hard_rows`
 MAX_CLASSES = 32  # rarer attack names share one class
 _MILD_BALANCE, _STRONG_BALANCE = 0.25, 0.75  # a row weighs its class's size to minus this power
 _MIN_VARIANCE = 0.01  # so that no column is stretched more than tenfold
@@ -93,28 +94,38 @@ class Estimators(Recipe):
         networks have one output, and weigh the two sides alike.
         """
         rows = rows.unique(["content", "label"], keep="first", maintain_order=True)
+        draws = self.network == "auto" and binned and even_odds and len(rows) > CLASSIFIER_ROWS
         if self.network == "auto":
-            rows = thin(rows, CLASSIFIER_ROWS)
+            rows = thin(rows, _MAX_DRAWN_FROM if draws else CLASSIFIER_ROWS)
             weight = pl.len().over("label") ** -(_MILD_BALANCE if even_odds else _STRONG_BALANCE)
         else:
             weight = 1 / pl.len().over(pl.col("label") == NORMAL)
-        vectors, labels = encoder.transform(rows), rows["label"].to_numpy().astype(str)
+        vectors = encoder.transform(rows)
         weights = rows.select(weight / weight.mean()).to_series().to_numpy()
-        names, counts = np.unique(labels[labels != NORMAL], return_counts=True)
-        named = names[np.argsort(-counts, kind="stable")[: MAX_CLASSES if self.network == "auto" else 0]]
-        labels = np.where(np.isin(labels, [NORMAL, *named]), labels, ANY_ATTACK)
+        names, classes = self._classes(rows["label"])
         defaults = self._classifier_defaults(len(rows), even_odds)
         if self.network != "auto":
-            network = self._fit(_ESTIMATORS[self.network][-1], defaults, vectors, labels, weights)
+            network = self._fit(_ESTIMATORS[self.network][-1], defaults, vectors, names[classes], weights)
             return Classifier(network.frozen(), network.classes_.tolist())
         # A column that varies little is stretched, or the penalty on large weights would keep it from counting.
         gains = 1 / np.sqrt(vectors.var(axis=0) + _MIN_VARIANCE)
-        if bins := self._bins(vectors[:, : len(encoder.numbers)]) if binned else None:
+        bins = self._bins(vectors[:, : len(encoder.numbers)]) if binned else None
+        if draws:
+            places, weights = hard_rows(vectors * gains, classes, weights, defaults["alpha"], self.seed)
+            vectors, classes = vectors[places], classes[places]
+        if bins:
             vectors, defaults = bins.extend(vectors), defaults | {"max_epochs": _BINNED_EPOCHS}
         vectors[:, : len(gains)] *= gains
-        network = self._fit(MLP, defaults, vectors, labels, weights)
+        network = self._fit(MLP, defaults, vectors, names[classes], weights)
         network.coefs_[0][: len(gains)] *= gains[:, None]
         return Classifier(network.frozen(), network.classes_.tolist(), bins)
+
+    def _classes(self, labels: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+        """The names of the classes, and each row's place among them."""
+        counts = labels.filter(labels != NORMAL).value_counts().sort("count", "label", descending=[True, False])
+        named = [NORMAL, *counts["label"].head(MAX_CLASSES if self.network == "auto" else 0)]
+        classes = labels.replace_strict(named, range(len(named)), default=len(named))
+        return np.array([*named, ANY_ATTACK]), classes.to_numpy()
 
     def _bins(self, numbers: np.ndarray) -> Bins | None:
         if self.settings.get("trainer", self.trainer) in list(MAX_WEIGHTS):  # these take only small networks
@@ -136,7 +147,9 @@ class Estimators(Recipe):
         common = {"trainer": trainer, "goal": 0, "max_epochs": _LM_EPOCHS if trainer == "lm" else _EPOCHS}
         if self.network == "mlp":
             return common | {"hidden": (self.neurons or _MLP_NEURONS,), "alpha": _MLP_ALPHA}
-        return common | _AUTO_MLP | {"alpha": max(1 / rows, 0 if even_odds else _CALIBRATED_ALPHA)}
+        return (
+            common | _AUTO_MLP | {"alpha": max(1 / min(rows, CLASSIFIER_ROWS), 0 if even_odds else _CALIBRATED_ALPHA)}
+        )
 
     def _fit(self, kind: Any, defaults: dict[str, Any], *data: np.ndarray) -> Any:
         takes = kind().get_params()

@@ -32,6 +32,7 @@ from vedette.training.sampling import thin
 from vedette.training.steps import MAX_STORED_ROWS
 from vedette.training.traffic import TrafficTraining
 from vedette.training.updating import COVER, Inheritance
+from vedette.training.vectors import Vectors
 
 ROWS_PER_PROTOTYPE = 16  # a day; at ICLN's rate of 0.01, a prototype moves about a seventh of the way to them
 NEW_PROTOTYPES = 16  # a day, at most
@@ -82,7 +83,7 @@ def _follow(model: TrafficModel, rows: pl.DataFrame, first_seen: pl.DataFrame, d
     usual = pl.all_horizontal(True, *(pl.col(name) <= normal[name].max() for name in _UPLOADS if name in normal))
     rows = rows.filter(usual).with_row_index("place")
     rows = rows.with_columns(content=rows.select(encoder.columns).hash_rows())
-    vectors = encoder.transform(rows)
+    vectors = Vectors(encoder, rows)
     clusters = model.clusters = replace(old.clusters, prototypes=_moved(old, rows, vectors))
 
     inherited = Inheritance(
@@ -106,11 +107,11 @@ def _follow(model: TrafficModel, rows: pl.DataFrame, first_seen: pl.DataFrame, d
     recalibrate(model)
 
 
-def _moved(model: TrafficModel, rows: pl.DataFrame, vectors: np.ndarray) -> np.ndarray:
+def _moved(model: TrafficModel, rows: pl.DataFrame, vectors: Vectors) -> np.ndarray:
     """The prototypes, after the unlabelled ones have learned from a few of the rows that they account for."""
     clusters = model.clusters
     free, prototypes = unlabelled(clusters), clusters.prototypes.copy()
-    winner, distance = clusters.nearest(vectors, np.ones(len(free), bool))
+    winner, distance = clusters.nearest(vectors[rows["place"]], np.ones(len(free), bool))
     own = rows.select("place", "sample_key", winner=winner).filter(free[winner] & (distance <= COVER))
     if len(own := own.filter(pl.col("sample_key").rank("ordinal").over("winner") <= ROWS_PER_PROTOTYPE)):
         seed = model.provenance.recipe.seed

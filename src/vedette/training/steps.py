@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from vedette.errors import VedetteError
 from vedette.features.encoder import Encoder
 from vedette.features.traffic import Feature
 from vedette.model.data import Budget, Model, Provenance, Recipe, SomMap
+from vedette.networks.supervised import one_blas_thread
 from vedette.sources.reading import Input
 from vedette.training import clustering, holdout
 from vedette.training.calibration import recalibrate
@@ -20,6 +22,7 @@ from vedette.training.estimators import Estimators
 from vedette.training.options import CLASSIFYING, Options
 from vedette.training.sampling import thin
 from vedette.training.updating import Inheritance
+from vedette.training.vectors import Vectors
 from vedette.version import __version__
 
 MAX_LABELS = 1000
@@ -57,12 +60,8 @@ class Training(ABC):
                 f"{self.source.name} has over {MAX_LABELS:,} different labels; is the right column the label?"
             )
         _stage("Clustering")
-        self._cluster(features)
-        _stage("Calibrating")
-        classifies = self._classifies()
-        held_out = self._held_out(classifies and bool(self.budget.false_alarms or self.budget.incidents_per_day))
-        if classifies and self._refits(held_out):
-            self._fit_classifier(self.rows.clear())
+        self._encode(features)
+        held_out = self._learn()
         model = self._model(
             provenance=self._provenance(),
             encoder=self.encoder,
@@ -107,13 +106,34 @@ class Training(ABC):
     def _finish(self, model: Model) -> None:  # noqa: B027
         """Change the model once it holds all that an earlier one passed on."""
 
-    def _cluster(self, features: list[str]) -> None:
+    def _learn(self) -> pl.DataFrame:
+        """Cluster, fit any classifier, and return the holdout."""
+        has_rate = bool(self.budget.false_alarms or self.budget.incidents_per_day)
+        is_apart = not (has_rate or self.old) and self.recipe.network == "auto"  # it needs nothing of the clusters
+        if is_apart and self._classifies(rows := self.inherited.fresh):
+            with one_blas_thread(), ThreadPoolExecutor(1) as pool:
+                fitting = pool.submit(self._fit_classifier, rows)
+                self._cluster()
+                held_out = self._held_out(with_classifier=False)
+                fitting.result()
+            return held_out
+        self._cluster()
+        _stage("Calibrating")
+        classifies = self._classifies(self.rows)
+        held_out = self._held_out(classifies and has_rate)
+        if classifies and self._refits(held_out):
+            self._fit_classifier(self.rows)
+        return held_out
+
+    def _encode(self, features: list[str]) -> None:
         rows, budget, encoding = self.sample, self.options.label_budget, self.estimators.encoding
         self.encoder = self.old.encoder if self.old else Encoder.fit(rows[features], features=self.weights, **encoding)
-        self.vectors = self.encoder.transform(rows)
         rows = rows.with_row_index("place").with_columns(content=rows.select(self.encoder.columns).hash_rows())
+        self.vectors = Vectors(self.encoder, rows)
         self.inherited = Inheritance(self.old, rows, self.vectors, self._flagged_by_old, hide_labels=budget is not None)
-        self.placement = None
+
+    def _cluster(self) -> None:
+        self.placement, budget = None, self.options.label_budget
         if len(fresh := self.inherited.fresh):
             self.placement = clustering.place(self.estimators, fresh, self.vectors, budget, self.query_hints)
         self.clusters, self.rows = self.inherited.join(self.placement, self.encoder)
@@ -132,14 +152,15 @@ class Training(ABC):
             measured = self.estimators.novelty and len(later)
             scored.append(later.with_columns(distance=self._novelty(earlier, later)) if measured else later)
         rows = pl.concat(scored, how="diagonal")
-        if with_classifier and len(rows) and self._fit_classifier(rows) and self.classifier:
+        others = ~pl.col("place").is_in(rows["place"].implode())
+        if with_classifier and len(rows) and self._fit_classifier(self.rows.filter(others)) and self.classifier:
             rows = rows.with_columns(doubt=self.classifier.predict(self.vectors[rows["place"]])[1])
         return holdout.condense(rows)
 
-    def _classifies(self) -> bool:
+    def _classifies(self, rows: pl.DataFrame) -> bool:
         # In an update, newly labelled attacks are reason enough: the old model has normal rows to set against them.
-        normal = self.inherited.with_examples(self.rows.select("label"))["label"] == NORMAL
-        fewest = min(normal.sum(), (self.rows["label"] != NORMAL).sum())
+        normal = self.inherited.with_examples(rows.select("label"))["label"] == NORMAL
+        fewest = min(normal.sum(), (rows["label"] != NORMAL).sum())
         if self.recipe.network not in CLASSIFYING:
             return self.recipe.network == "auto" and self.options.label_budget is None and fewest >= MIN_OF_A_KIND
         if not fewest and not self.old:
@@ -149,11 +170,10 @@ class Training(ABC):
             )
         return fewest > 0
 
-    def _fit_classifier(self, held_out: pl.DataFrame) -> bool:
-        """Fit `self.classifier` on the labelled rows that are not held out, if any of those is normal."""
+    def _fit_classifier(self, rows: pl.DataFrame) -> bool:
+        """Fit `self.classifier` on those of the rows that are labelled, if any of those is normal."""
         _stage("Training the classifier")
-        usable = pl.col("label").is_not_null() & ~pl.col("place").is_in(held_out["place"].implode())
-        rows = self.rows.filter(usable & pl.struct(usable.alias("usable"), "content", "label").is_first_distinct())
+        rows = rows.filter(pl.col("label").is_not_null() & pl.struct("content", "label").is_first_distinct())
         rows = self.inherited.with_examples(rows)
         if fits := (rows["label"] == NORMAL).any():
             even_odds = not self.budget.false_alarms

@@ -16,6 +16,7 @@ from vedette.model.clusters import ARRAYS, Clusters, value_ranges
 from vedette.model.data import Model
 from vedette.training.calibration import MIN_HOLDOUT
 from vedette.training.clustering import Placement
+from vedette.training.vectors import Vectors
 
 MAX_PROTOTYPES = 8192
 MAX_INPUTS = 100  # names remembered
@@ -29,7 +30,7 @@ class Inheritance:
         self,
         old: Model | None,
         rows: pl.DataFrame,
-        vectors: np.ndarray,
+        vectors: Vectors,
         flagged: Flagged,
         *,
         hide_labels: bool,
@@ -44,7 +45,7 @@ class Inheritance:
             raise VedetteError(
                 f"the model has grown past {MAX_PROTOTYPES:,} prototypes and takes no more; train a new one"
             )
-        prototype, distance = clusters.nearest(vectors, np.ones(self.count, bool))
+        prototype, distance = clusters.nearest(vectors[rows["place"]], np.ones(self.count, bool))
         label = pl.lit(None, pl.String) if hide_labels else pl.col("label")
         attack = pl.Series(~clusters.normal[prototype])
         agrees = (label == pl.Series(clusters.names[prototype])).fill_null(True)
