@@ -13,7 +13,9 @@ from tests.sources.writers import WRITERS
 from vedette import Detector, read
 from vedette.errors import VedetteError
 from vedette.sensor.follow import Follower
+from vedette.simulate.bulk import bulk_connections
 from vedette.simulate.office import office_day
+from vedette.simulate.zeek import write_zeek_log
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +104,14 @@ def test_a_label_that_is_not_utf8_is_counted(rows, tmp_path):
     (source := read(tmp_path / "a.csv")).collect()
     assert "1 label corrected: a byte that is not UTF-8" in source.account.lines()[1]
     assert "line 2" in source.account.lines()[1]
+
+
+def test_a_skipped_link_to_a_folder_is_counted(tmp_path):
+    for name in ("logs", "spool"):
+        (tmp_path / name).mkdir()
+        write_zeek_log(bulk_connections(20, seed=len(name)), tmp_path / name / "conn.log")
+    (link := tmp_path / "logs" / "current").symlink_to(tmp_path / "spool")
+    for paths, rows in (([link.parent], 20), ([link.parent, link], 40)):
+        source = read(*paths)
+        assert len(source.collect()) == rows
+        assert (f"{link} is a link" in " ".join(source.account.lines())) == (rows == 20)

@@ -56,6 +56,9 @@ def find(paths: list[Path], options: Options, known: KnownFiles | None = None) -
     found.skipped += [f"{copy} repeats another log" for copy in sorted(copies)]
     siblings = Siblings(options)
     named = [path for path, files in listed.items() if files == [path]]
+    entries = (entry for path in listed.keys() - named for entry in path.iterdir())
+    links = (entry for entry in entries if entry.is_symlink() and entry.is_dir() and entry not in paths)
+    found.skipped += sorted(f"{link} is a link to a folder; name it too, to have it read" for link in links)
     found.known.choose([named, *(files for path, files in listed.items() if files != [path])], options)
     for path, files in listed.items():
         files = [
