@@ -168,3 +168,12 @@ def test_a_resolver_is_neither_a_suspect_nor_a_user_of_its_clients_tunnel(hunted
     assert any(one.incident.source_count > 1 for one in tunnels)
     assert {one.host for one in tunnels} <= {host for case in day.attacks for host in case.hosts}
     assert all("used by no other device" in one.incident.reason for one in tunnels)
+
+
+@pytest.mark.parametrize("receives_mail", [True, False])
+def test_only_a_host_that_receives_mail_may_send_it_to_many(receives_mail):
+    peers, server = hosts(6, "203.0"), "10.0.0.25"
+    sent = connections(np.arange(6) * 60, src_ip=server, dst_ip=peers, dst_port=25)
+    received = connections(np.arange(6) * 60, src_ip=peers, dst_ip=server, dst_port=25 if receives_mail else 443)
+    verdicts = [one.incident.verdict for one in package.hunt(merged(sent, received)) if one.severity != "info"]
+    assert verdicts == ([] if receives_mail else ["rare-destination"])

@@ -51,7 +51,9 @@ def interview(path: Path) -> None:
         if new := model.cluster_ids - summaries.keys():
             halves = [asked["id"], *new, *halves]
     display.emit(f"\nSaved {counted(answered, 'answer')}.")
-    if not waiting and not skipped:
+    if not summaries:
+        display.emit(f"{path} has no clusters yet.")
+    elif not waiting and not skipped:
         display.emit("Every cluster has a label; change one with CLUSTER=VERDICT.")
 
 

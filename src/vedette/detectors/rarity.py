@@ -64,7 +64,8 @@ class Rarity:
         self.users, self.naming = Distinct(shed), Totals(shed, ["unnamed"], period=HOUR)
 
     def use(self, known: Known, destinations: Destinations) -> None:
-        self._hunting, self._relays, self._known = known.hunting, known.relays, destinations
+        self._hunting, self._known = known.hunting, destinations
+        self._relays, self._exposed = known.relays, known.exposed
         self._few = min(self.settings.few_devices, max(destinations.device_count / 2, 2))
 
     def add(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -149,7 +150,9 @@ class Rarity:
             .when("tenant").then(settings.tenant)
             .otherwise(settings.unlisted)
         )  # fmt: skip
-        own_port = known.own_ports(rows) * (not self._hunting)
+        own_port = known.own_ports(rows)
+        if self._hunting:  # the habit may be the suspect's, unless it serves that port too, as a mail server does
+            own_port *= self._exposed(rows, destination_key="source_key") > 0
         used = pl.Series(known.port_users(rows) > settings.few_devices * self._hunting)
         by_port = (
             pl.when((pl.col("proto") != "tcp") | port.is_in(WEB_PORTS) | pl.col("proxied")).then(0)

@@ -25,7 +25,7 @@ def facts(model: Model) -> dict[str, str]:
     rows = counted(origin.rows, "connection" if model.on_traffic else "row")
     labels = f"{counted(origin.labelled_rows, 'row')}: {_some(origin.labels)}"
     lines = {
-        "Trained on": f"{rows} of {_some(origin.inputs)} ({origin.format})",
+        "Trained on": f"{rows} of {_some(origin.inputs)} ({origin.format})" if origin.rows else "nothing yet",
         "Period": _period(*origin.period) if origin.period else "",
         "Labels seen": labels if origin.labels else "none, so the model is a baseline",
         "Network": _network(model),
