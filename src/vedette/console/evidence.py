@@ -1,30 +1,30 @@
-"""An incident's evidence, read from the history. That can take long, so a thread does it and the page follows."""
+"""What the history says of an incident: its evidence, and who else uses its destinations."""
 
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from vedette.connections import SECOND, Traffic
+from vedette.console.background import Job
 from vedette.console.plots import Plot, plot
+from vedette.console.state import ConsoleState
+from vedette.console.traffic import Coverage, StoredTraffic
 from vedette.errors import VedetteError
 from vedette.features.home import Home
+from vedette.incidents.findings import destinations, sample_of, subjects
 from vedette.incidents.incident import Incident
-from vedette.reports.evidence import Totals, evidence, needed
+from vedette.reports.evidence import Totals, against_usual, evidence, is_about_bytes, needed
 from vedette.store import history_files as layout
 from vedette.store.history import History, Query
 from vedette.store.history_files import CONNECTIONS, LOOKUPS
-from vedette.store.store import Store
+from vedette.store.history_profiles import Usage
 
 MAX_READ = 2_000_000  # rows for one incident
-LISTED = 50  # connections
-# In the history of an incident's hours. A page waits for so much to be read.
-FEW_ROWS, _FEW_FILES = 200_000, 100
-_PATIENCE = 0.08  # seconds that it waits for more
-_WORKERS = 2
-_REMEMBERED = 64  # incidents
+LISTED, DESTINATIONS, USERS = 50, 3, 5  # connections; destinations; the other devices that use each
+FEW_ROWS, _FEW_FILES = 200_000, 200  # a page waits for so much of the history to be read
+_OF_MANY = ("scan", "sweep", "generated-domains")  # no single one of their many destinations matters
 _HOUR = 3600
 
 
@@ -37,84 +37,83 @@ class Shown(NamedTuple):
     fault: str = ""  # why the history cannot be read
 
 
-class _Job(NamedTuple):
-    version: tuple[object, ...]  # of the incident and of the history of its hours
-    future: Future[Shown]
-    earlier: Shown | None  # stands in until it is done
+class Use(NamedTuple):
+    """Of one destination."""
 
-    @property
-    def has_result(self) -> bool:
-        return self.future.done() and not self.future.cancelled() and not self.future.exception()
-
-    @property
-    def best(self) -> Shown | None:
-        return self.future.result() if self.has_result else self.earlier
-
-    def is_spent(self, version: tuple[object, ...]) -> bool:
-        return self.future.done() and (not self.has_result or version != self.version)
+    usage: Usage
+    others: list[str]  # the busiest of its devices, but for the incident's own
+    other_count: int
 
 
-class EvidenceReader:
-    def __init__(self, store: Store) -> None:
-        self.store, self.revision = store, 0
-        self._jobs: dict[str, _Job] = {}  # the longest unused first
-        self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(_WORKERS, "evidence")
+class Context(NamedTuple):
+    uses: dict[str, Use]  # of the `main_destinations` that the history has
+    usual: Plot | None  # the device's bytes, where they are what stands out
+    coverage: Coverage
 
-    def shown(self, incident: Incident, home: Home) -> Shown | None:
-        """None while it is being read."""
-        job, is_small = self._job(incident, home)
-        wait([job.future], None if is_small else 0 if job.earlier else _PATIENCE)
-        if job.future.done() and not job.future.cancelled():
-            try:
-                return job.future.result()
-            except VedetteError as error:
-                return Shown([], None, True, [], False, str(error))
-        job.future.add_done_callback(self._announce)
-        return job.earlier
 
-    def prepare(self, incident: Incident, home: Home) -> None:
-        """Begin to read what will probably be asked for next."""
-        self._job(incident, home)
+def begin(state: ConsoleState, incident: Incident, home: Home) -> tuple[Job[Shown], Job[Context]]:
+    """Begin to read both."""
+    wanted, grown = needed(incident), (incident.start, incident.end, incident.connections)
+    own = layout.extent(state.store, wanted.since // _HOUR, wanted.until // _HOUR)
+    whole, traffic = layout.extent(state.store), state.traffic
+    return (
+        state.background.begin(
+            ("evidence", incident.id),
+            (grown, own, home),
+            partial(_shown, traffic.history, incident, home),
+            is_quick=_is_little(*own),
+        ),
+        state.background.begin(
+            ("context", incident.id),
+            (grown, whole, traffic.revision()),
+            partial(_context, traffic, incident),
+            is_quick=_is_little(*whole),
+        ),
+    )
 
-    def _job(self, incident: Incident, home: Home) -> tuple[_Job, bool]:
-        """And whether it has little to read."""
-        wanted = needed(incident)
-        files = layout.listed(self.store, "hour BETWEEN ? AND ?", wanted.since // _HOUR, wanted.until // _HOUR)
-        stored = sum(file.rows for file in files)
-        version = (incident.start, incident.end, incident.connections, stored, home)
-        with self._lock:
-            if not (job := self._jobs.pop(incident.id, None)) or job.is_spent(version):
-                for passed in list(self._jobs.values())[:-_WORKERS]:  # nobody is looking at those any more
-                    passed.future.cancel()
-                job = _Job(version, self._workers.submit(self._read, incident, home), job.best if job else None)
-            self._jobs[incident.id] = job
-            if len(self._jobs) > _REMEMBERED:
-                del self._jobs[next(iter(self._jobs))]
-        return job, stored <= FEW_ROWS and len(files) <= _FEW_FILES
 
-    def _announce(self, _: Future[Shown]) -> None:
-        self.revision += 1
+def main_destinations(incident: Incident) -> list[str]:
+    reached = destinations(incident)
+    return [] if len(reached) > DESTINATIONS and incident.verdict in _OF_MANY else reached[:DESTINATIONS]
 
-    def _read(self, incident: Incident, home: Home) -> Shown:
-        history, wanted, read = History(self.store), needed(incident), 0
 
-        def traffic() -> Iterator[Traffic]:
-            nonlocal read
-            for kind in [CONNECTIONS] * wanted.connections + [LOOKUPS] * wanted.lookups:
-                for end, host in wanted.hosts or [("", "")]:
-                    for rows in history.search(
-                        Query(host or None, None, wanted.port, wanted.since, wanted.until), kind
-                    ):
-                        rows = rows.filter(pl.col(end) == host) if end else rows
-                        rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
-                        yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)
-                        if (read := read + len(rows)) > MAX_READ:
-                            return
+def _is_little(files: int, rows: int) -> bool:
+    return files <= _FEW_FILES and rows <= FEW_ROWS
 
+
+def _shown(history: History, incident: Incident, home: Home) -> Shown:
+    wanted, read = needed(incident), 0
+
+    def traffic() -> Iterator[Traffic]:
+        nonlocal read
+        for kind in [CONNECTIONS] * wanted.connections + [LOOKUPS] * wanted.lookups:
+            for end, host in wanted.hosts or [("", "")]:
+                for rows in history.search(Query(host or None, None, wanted.port, wanted.since, wanted.until), kind):
+                    rows = rows.filter(pl.col(end) == host) if end else rows
+                    rows = rows.drop("partial", "row", "score", strict=False)  # an open connection counts too
+                    yield Traffic(rows) if kind == CONNECTIONS else Traffic(pl.DataFrame(), rows)
+                    if (read := read + len(rows)) > MAX_READ:
+                        return
+
+    own = Query(since=wanted.since, until=wanted.until, incident=incident.id)
+    try:
         (found,) = evidence([incident], traffic(), home)
-        own = Query(since=wanted.since, until=wanted.until, incident=incident.id)
         if of_lookups := (rows := history.newest(own, LISTED)).is_empty():
             rows = history.newest(own, LISTED, LOOKUPS).rename({"query": "dst_name"})
-        listed = rows.with_columns(pl.col("ts").to_physical() / SECOND).to_dicts()
-        complete = found.complete and read <= MAX_READ
-        return Shown([plot(chart) for chart in found.charts], found.totals, complete, listed, of_lookups)
+    except VedetteError as error:  # which must not stand in the way of a verdict
+        return Shown([], None, True, [], False, str(error))
+    listed = rows.with_columns(pl.col("ts").to_physical() / SECOND).to_dicts()
+    plots = [plot(chart) for chart in found.charts]
+    return Shown(plots, found.totals, found.complete and read <= MAX_READ, listed, of_lookups and bool(listed))
+
+
+def _context(traffic: StoredTraffic, incident: Incident) -> Context:
+    own, uses, chart = {*incident.sources, *incident.devices, *sample_of(incident)["who"]}, {}, None
+    for name in main_destinations(incident):
+        if usage := traffic.usage(name):
+            others = [device for device in usage.users["device"] if device not in own]
+            uses[name] = Use(usage, others[:USERS], len(others))
+    devices = {name or address for address, name in subjects(incident).items()}
+    if len(devices) == 1 and is_about_bytes(incident) and not incident.is_inbound:
+        chart = against_usual(incident, traffic.hourly(*devices))
+    return Context(uses, plot(chart) if chart else None, traffic.coverage())

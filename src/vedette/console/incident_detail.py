@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from starlette.responses import PlainTextResponse, Response
 
-from vedette.console import incident_pages, verdicts
+from vedette.console import evidence, incident_pages, verdicts
 from vedette.console.charts import DAY
-from vedette.console.plots import Plot, plot
 from vedette.console.request import PageRequest
 from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
@@ -17,15 +16,13 @@ from vedette.incidents.incident import LISTED, SEVERITIES, Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce
 from vedette.model.data import TrafficModel
-from vedette.reports.evidence import against_usual, is_about_bytes
 from vedette.sensor.feedback import Decision, Preview
 from vedette.store import near_misses, notes
-from vedette.store.history_profiles import Usage
 from vedette.store.statuses import hits
 from vedette.store.store import Store, StoredIncident
 
 MAX_HOSTS = 256  # on the page; a file has them all
-DESTINATIONS, USERS, OTHERS = 3, 5, 6
+OTHERS = 6
 _NEAR_DAYS = 7  # before an incident, in which a near miss of its device is worth showing
 
 
@@ -36,24 +33,14 @@ class Cover(NamedTuple):
     preview: Preview
 
 
-class Destination(NamedTuple):
-    name: str  # a registered domain or an address
-    known: str  # its owner, and what lists say of it
-    usage: Usage | None
-    users: list[str]  # the busiest of the devices that use it, but for the incident's own
-    user_count: int
-
-
 def detail(request: PageRequest, name: str) -> Response:
     state, store = request.state, request.state.store
     (record,) = state.enriched([verdicts.stored(state, name)])
     incident, model = record.incident, state.view().model
     home = model.home if isinstance(model, TrafficModel) and incident.sources else None
-    if home:
-        state.evidence.prepare(incident, home)  # it is read while the rest is gathered
+    jobs = evidence.begin(state, incident, home) if home else None  # they are read while the rest is gathered
     following, note = _following(request, incident), notes.note(store, incident.id)
     values = _choices(state, incident, verdicts.widening(request.http.query_params)) | _surroundings(state, incident)
-    shown = state.evidence.shown(incident, home) if home else None
     page = request.page(
         "incident.html",
         **values,
@@ -61,8 +48,8 @@ def detail(request: PageRequest, name: str) -> Response:
         incident=incident,
         place=incident_pages.place(request),
         following=following and following.id,
-        shown=shown,
-        coverage=state.traffic.coverage(),
+        shown=jobs and state.background.answer(jobs[0]),
+        context=jobs and state.background.answer(jobs[1]),
         capture_filter=capture_filter(incident),
         hosts=store.hosts(incident.id, MAX_HOSTS + 1),
         max_hosts=MAX_HOSTS,
@@ -71,7 +58,7 @@ def detail(request: PageRequest, name: str) -> Response:
         longest=notes.MAX_LENGTH,
     )
     if home and following and following.sources:
-        state.evidence.prepare(following, home)
+        evidence.begin(state, following, home)
     return page
 
 
@@ -118,19 +105,17 @@ def _choices(state: ConsoleState, incident: Incident, widening: Widening) -> dic
 
 def _surroundings(state: ConsoleState, incident: Incident) -> dict[str, Any]:
     """What else is known of its devices and its destinations."""
-    about, reached = subjects(incident), destinations(incident)
+    about = subjects(incident)
     devices = list(dict.fromkeys(name or address for address, name in about.items()))
     parties = sorted({*about, *devices})
-    is_wide = len(reached) > DESTINATIONS and incident.verdict in ("scan", "sweep", "generated-domains")
     return {
         "devices": devices,
         "parties": parties,
         "others": state.enriched(_others(state.store, incident, parties)) if parties else [],
         "involving": state.store.count(device=parties) if parties else 0,
         "near": near_misses.strongest(state.store, (incident.start or 0) - _NEAR_DAYS * DAY, parties)[:OTHERS],
-        "destinations": [] if is_wide else [_destination(state, incident, name) for name in reached[:DESTINATIONS]],
-        "destination_count": len(reached),
-        "usual": _usual(state, incident, devices[0]) if len(devices) == 1 and not incident.is_inbound else None,
+        "destinations": {name: _known(incident, name) for name in evidence.main_destinations(incident)},
+        "destination_count": len(destinations(incident)),
     }
 
 
@@ -142,16 +127,9 @@ def _others(store: Store, incident: Incident, parties: list[str]) -> list[Stored
     return [one for name, one in found.items() if name != incident.id][:OTHERS]
 
 
-def _destination(state: ConsoleState, incident: Incident, name: str) -> Destination:
-    sample, usage = sample_of(incident), state.traffic.usage(name)
-    own = {*incident.sources, *incident.devices, *sample["who"]}
-    users = [device for device in (usage.users["device"] if usage else ()) if device not in own]
-    keys = [domain for domain in incident.domains if f".{domain}".endswith(f".{name}")][:1]
-    keys += [address for whom, address in zip(sample["whom"], sample["dst_ip"], strict=True) if whom == name][:1]
-    known = ", ".join(filter(None, (wording.note(incident, key) for key in keys)))
-    return Destination(name, known, usage, users[:USERS], len(users))
-
-
-def _usual(state: ConsoleState, incident: Incident, device: str) -> Plot | None:
-    chart = against_usual(incident, state.traffic.hourly(device)) if is_about_bytes(incident) else None
-    return plot(chart) if chart else None
+def _known(incident: Incident, destination: str) -> str:
+    """Its owner, and what public lists say of it."""
+    sample = sample_of(incident)
+    keys = [domain for domain in incident.domains if f".{domain}".endswith(f".{destination}")][:1]
+    keys += [host for whom, host in zip(sample["whom"], sample["dst_ip"], strict=True) if whom == destination][:1]
+    return ", ".join(filter(None, (wording.note(incident, key) for key in keys)))

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from vedette.console.background import Background
 from vedette.console.cluster_map import ClusterMap, Layout
-from vedette.console.evidence import EvidenceReader
 from vedette.console.inventory import Inventory
 from vedette.console.sensor_state import sensor_state
 from vedette.console.traffic import StoredTraffic
@@ -109,7 +109,7 @@ class ConsoleState:
         if allow and allow.exists():
             AllowList.load(allow)
         self.rulebook.refresh()
-        self.evidence = EvidenceReader(store)
+        self.background = Background()
         self.traffic, self.inventory = StoredTraffic(store), Inventory(store)
         _ = self.inventory.roles(self.view().model).map
         _ = self.view().has_clusters and self.view().layout, self.view().summaries
@@ -131,5 +131,5 @@ class ConsoleState:
 
     def revision(self) -> str:
         """Changes whenever a page might."""
-        revisions = self.store.revision(), self.traffic.revision(), self.evidence.revision
+        revisions = self.store.revision(), self.traffic.revision(), self.background.revision
         return str(hash((stamp(self.model_path), revisions, time.time() // _REFRESH_SECONDS)))

@@ -9,6 +9,10 @@ from vedette.store.database import Database
 from vedette.store.near_misses import KEEP, NearMiss
 
 _KEY = ("address", "behaviour", "toward")
+_FOR_KEYS = (
+    "clock", "behaviour", "routine", "destination_cause", "direction", "src_ip", "dst_ip", "dst_name", "dst_port",
+    "proto", "http_method", "is_lookup",
+)  # fmt: skip
 _MAX_WAITING = 20 * KEEP
 _DROPPED = f"old near misses dropped: the store keeps {KEEP:,}"
 
@@ -54,6 +58,8 @@ def _latest(rows: pl.DataFrame, joined: bool) -> pl.DataFrame:
         return pl.DataFrame()
     inbound, columns = pl.col("direction") == "inbound", ("src_ip", "dst_ip", "destination_cause", "behaviour")
     wanted = pl.col("behaviour").is_not_null() & ~(inbound & pl.col("routine"))
+    if joined:  # these can be many, and only their keys matter
+        rows = rows.select(name for name in _FOR_KEYS if name in rows)
     rows = rows.filter(wanted if joined else wanted & ~pl.col("opens"))
     if (rows := rows.filter(pl.struct(columns).is_last_distinct())).is_empty():
         return rows

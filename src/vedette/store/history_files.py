@@ -6,6 +6,7 @@ so a search for a rare one opens few files.
 """
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -122,6 +123,13 @@ def in_batches(
 def warn_of_damage(store: Database, file: File) -> None:
     message = "%s is missing or damaged; its %d rows are left out."
     logging.getLogger("vedette").warning(message, folder_of(store) / file.name, file.rows)
+
+
+def extent(store: Database, first: float = -math.inf, last: float = math.inf) -> tuple[int, int]:
+    """How many files and rows there are, from one hour to another."""
+    sql = "SELECT count(*), total(rows) FROM history WHERE hour BETWEEN ? AND ?"
+    ((files, rows),) = store.query(sql, first, last) if has_history(store) else [(0, 0)]
+    return files, int(rows)
 
 
 def conformed(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
