@@ -85,6 +85,8 @@ def pages(store):
     device, popular, rare = ranked("src_name")[20], ranked("dst_name")[0], ranked("dst_name")[-1]
     address = named.filter(src_name=device)["src_ip"][0]
     for title, path, query in (
+        ("Overview", "/", {}),
+        ("An incident", f"/incidents/{store.incidents(limit=1, offset=INCIDENTS // 2)[0].incident.id}", {}),
         ("Devices", "/devices", {}),
         ("Devices, by bytes sent, page 10", "/devices", {"sort": "sent", "page": 10}),
         ("Devices of a /24", "/devices", {"q": f"{address}/24"}),
