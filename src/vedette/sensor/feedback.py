@@ -31,6 +31,7 @@ from vedette.traffic.nearest_cluster import clusters_of, feature_types, numberin
 # Of the incidents that a rule can reach; trying it on more would hold up a page.
 PREVIEWED, _PREVIEWED_FINDINGS = 2000, 50_000
 _RENUMBERED_AT_ONCE = 2000  # incidents
+_RENUMBER_DELAY = 0.5  # seconds, so that the page after a split has the processor to itself
 _RECORD = "rules in force"
 
 
@@ -85,6 +86,7 @@ class Rulebook:
     ) -> None:
         self.store, self._given, self._only_these = store, (model, allow), only_these
         self._impatient, self._lock, self._numbering = impatient, threading.RLock(), threading.Lock()
+        self._timer: threading.Timer | None = None
         self._loaded_model: tuple[str, Model] | None = None
         self._loaded: tuple[list[str], Model, Rules] | None = None
         self._warned: list[str] = []
@@ -113,7 +115,7 @@ class Rulebook:
             record = self._record()
             if not self.store.path.exists() or not (self._given[0] or record.model):
                 return
-            unfinished = record.renumbering and not self._numbering.locked()
+            unfinished = record.renumbering and not (self._timer and self._timer.is_alive())
             if (force or unfinished or self.stamps() != record.stamps) and self.stamps() != self._warned:
                 self._or_warn(self.settle)
 
@@ -129,7 +131,9 @@ class Rulebook:
                 self._amend(renumbering=False)
             elif self._impatient and self.store.count() > _RENUMBERED_AT_ONCE:
                 self._amend(renumbering=True)
-                threading.Thread(target=self._or_warn, args=[self.renumber], daemon=True).start()
+                self._timer = threading.Timer(_RENUMBER_DELAY, self._or_warn, [self.renumber])
+                self._timer.daemon = True
+                self._timer.start()
             else:
                 self.renumber()
             return changes

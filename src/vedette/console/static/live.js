@@ -2,6 +2,7 @@
 import { all, carry, fetchPage, loading, one, root, shownParts, twin } from "./console.js";
 
 const POLL_MS = 2000;
+const SOON_MS = 250; // between polls while a part of the page says that it is [data-reading]
 const POLL_TIMEOUT_MS = 20000;
 const SELECTION_MS = 10000; // how long selected text may hold back an update of its part
 const heldSince = new Map(); // by the id of a part with selected text
@@ -42,7 +43,8 @@ async function refresh(signal) {
   return free.length === changed.length;
 }
 
-async function poll(last) {
+async function poll(last, due) {
+  if (performance.now() < due && !one("[data-reading]")) return setTimeout(poll, SOON_MS, last, due);
   try {
     if (!document.hidden && !loading) {
       const signal = AbortSignal.timeout(POLL_TIMEOUT_MS);
@@ -55,7 +57,7 @@ async function poll(last) {
   } catch (error) {
     Object.assign(one(".offline"), { hidden: false, title: error.message });
   }
-  setTimeout(poll, POLL_MS, last);
+  setTimeout(poll, SOON_MS, last, performance.now() + POLL_MS);
 }
 
-if (one("#tabs")) setTimeout(poll, POLL_MS);
+if (one("#tabs")) setTimeout(poll, SOON_MS, null, performance.now() + POLL_MS);
