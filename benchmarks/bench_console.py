@@ -82,6 +82,11 @@ def rows(client, clusters, store):
     def post(path, **form):
         return once(lambda: client.post(path, data=form).next_request or sys.exit(f"{path} was refused"))
 
+    def step(act, path):
+        timings = act(), get(path)
+        get("/incidents.csv?cluster=0")  # after a split, this waits until every incident has its new cluster
+        return timings
+
     def pages(**filters):
         return (f"/incidents/{record.incident.id}" for record in store.incidents(limit=ROUNDS + 1, **filters))
 
@@ -131,9 +136,7 @@ def rows(client, clusters, store):
             "/",
         ),
     ):
-        saving, showing = zip(*[(act(), get(path)) for _ in range(ROUNDS)], strict=True)
-        if action == "split":
-            get("/incidents.csv?cluster=0")  # waits until every incident has its new cluster
+        saving, showing = zip(*[step(act, path) for _ in range(ROUNDS)], strict=True)
         if action:
             yield f"Saving a {action}", *summary(saving)
         yield f"{page}, right after that", *summary(showing)
