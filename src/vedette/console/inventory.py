@@ -86,8 +86,8 @@ class Inventory:
         # An address that several devices have had is a device of its own only if it has done something unnamed.
         is_only_lent = ~is_named & is_named.any().over("address") & ~pl.col("address").is_in(sole["address"].implode())
         rows = rows.filter(~is_only_lent | pl.any_horizontal(pl.col("connections", "incidents").is_not_null()))
-        served = profiles.server_names.unique("address", keep="first").select("address", server_name="name")
-        rows = rows.join(served, "address", "left").sort(is_named, "last", "address", descending=True, nulls_last=True)
+        rows = rows.join(profiles.main_server_names, "address", "left")
+        rows = rows.sort(is_named, "last", "address", descending=True, nulls_last=True)
         return rows.group_by(pl.col("device").replace(sole["address"], sole["device"])).agg(
             pl.col("connections", "sent", "received", "incidents").sum(),
             pl.col("role", "learned").drop_nulls().first(),

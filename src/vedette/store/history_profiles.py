@@ -75,10 +75,11 @@ class Side:
 
     @cached_property
     def destinations(self) -> pl.DataFrame:
-        """Those that took the connections, by `key`, with their `services` and, if inside, their `device`."""
+        """By `key`, with their `services` and, if inside, `device` and `server_name`."""
         channels = totals(self._rows.filter(facet=PEERS), "key", "detail")
         channels = channels.sort("connections", "detail", descending=[True, False])
         found = channels.group_by("key").agg(*summary.TOTALS, services=pl.col("detail").drop_nulls())
+        found = found.join(self._profiles.main_server_names, left_on="key", right_on="address", how="left")
         return _in_order(self._profiles.under_names(found.with_columns(device="key"), "device"))
 
     @cached_property
@@ -162,6 +163,11 @@ class Profiles:
             self._listed(TARGET).drop_nulls("detail"), _NAME.alias("address"), pl.col("detail").alias("name")
         )
         return named.sort("connections", "name", descending=[True, False])
+
+    @cached_property
+    def main_server_names(self) -> pl.DataFrame:
+        """One `server_name` for each `address`."""
+        return self.server_names.unique("address", keep="first").select("address", server_name="name")
 
     @cached_property
     def start(self) -> int | None:
