@@ -204,6 +204,16 @@ def test_rare_destinations_count_their_users_over_all_days(store, monkeypatch, i
     assert profiles.usage("absent.example") is None
 
 
+def test_a_list_of_indicators_agrees_with_a_search_for_each(store):
+    write(store, traffic(0))
+    profiles = refreshed(store)
+    hosts = ["198.51.100.1", "203.0.113.9", "2001:db8::/32", "192.0.2.1", "pc-2"]
+    domains = ["example.com", "a.example.com", "c.example.com", "duckdns.org", "co.uk", "ample.com"]
+    for names in (hosts[:4], hosts + domains, []):
+        expected = [len(found(store, **{"host" if name in hosts else "domain": name})) for name in names]
+        assert [one.totals.connections for one in profiles.sightings(names)] == expected
+
+
 def test_limits_keep_totals_right_and_are_owned_up_to(store, monkeypatch):
     monkeypatch.setattr(history_summary, "MAX_KEYS", 50)
     monkeypatch.setattr(history_summary, "MAX_SUBJECTS", 100)

@@ -81,7 +81,7 @@ class StoredTraffic:
                 profiles = self._profiles = Profiles(self.index.snapshot)
             try:
                 return question(profiles)
-            except layout.UNREADABLE:
+            except OSError:
                 if not self.index.discard_unreadable(profiles.snapshot):
                     raise
 

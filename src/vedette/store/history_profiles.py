@@ -223,7 +223,7 @@ class Profiles:
         hosts = {name: parse_host(name) for name in names}
         texts = pl.Series([host for host in hosts.values() if isinstance(host, str)], dtype=pl.String)
         domains = dict(zip(texts, describe_domains(texts)["domain"].fill_null(""), strict=True))
-        may_match = pl.col("key").str.contains_any(list(domains.values()))
+        may_match = pl.col("key").str.contains_any(list(domains.values())) if domains else pl.lit(False)
         listed = pl.concat(self._listed(kind).filter(may_match) for kind in (DOMAIN, LOOKED_UP))
         parents = {DOMAIN + domain for name, domain in domains.items() if name != domain} & set(listed["key"])
         whole = self.snapshot.rows(parents, pl.col("facet") == NAMES).with_columns(key=DOMAIN + pl.col("key"))
