@@ -96,12 +96,14 @@ def test_from_the_list_to_a_device_its_destination_and_their_connections(company
     beacon, rows = incident(company, "beacon"), found(company.store)
     (address,), (device,), domain = beacon.sources, beacon.devices, ".".join(beacon.domains[0].split(".")[-2:])
     page = browse(company, "/devices")
+    listed = page.locator("#device-list tr", has_text=device).locator("td").all_inner_texts()
     with page.expect_navigation():
         page.locator("#device-list").get_by_role("link", name=device, exact=True).click()
     made, taken = rows.filter(src_ip=address), rows.filter(dst_ip=address)
     shown = figures(page)
     assert (shown["Outgoing connections"], shown["Incoming connections"]) == (f"{len(made):,}", f"{len(taken):,}")
     assert shown["Sent"] == size(made["src_bytes"].sum() + taken["dst_bytes"].sum())
+    assert listed[4:7] == [shown[name] for name in ("Outgoing connections", "Sent", "Received")]
     bars = page.locator(".timeline").first.locator("[data-tip]").evaluate_all("all => all.map(it => it.ariaLabel)")
     assert sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) outgoing", " ".join(bars))) == len(made)
     assert page.locator("#peers .names a").count() > 1

@@ -129,7 +129,7 @@ def test_a_kill_before_the_commit_leaves_nothing_and_one_after_it_loses_nothing(
     assert len(found(store)) == 400
     writer = write(store, hours(0, 2, src_port=1))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # while merging
-        patch.setattr(history_writer, "_sync", lambda _: 1 / 0)
+        patch.setattr(history_writer, "sync", lambda _: 1 / 0)
         writer.tidy()
     write(store)
     assert len(found(store).unique(["ts", "src_port"])) == len(found(store)) == 1200

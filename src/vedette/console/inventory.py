@@ -71,11 +71,12 @@ class Inventory:
         """A row per `device`.
 
         It has its `addresses` (the latest first), its `role`, the name that it was `learned` under, the `connections`
-        that it made, what they `sent` and `received`, when it was `last` seen at either end, and its new `incidents`
+        that it made, what it `sent` and `received` and when it was `last` seen, at either end, and its new `incidents`
         with their worst `severity`. `server_name` is the DNS name under which it was reached most.
         """
         learned = self.roles(model).baseline.devices.select("device", "address", "role", learned="device")
-        answering = profiles.targets.filter(pl.col("connections") > pl.col("failed")).select("address", "last")
+        answering = profiles.targets.filter(pl.col("connections") > pl.col("failed"))
+        answering = answering.select("address", "last", sent="received", received="sent")
         seen = pl.concat([profiles.sources, answering], how="diagonal")
         is_named = pl.col("device") != pl.col("address")
         seen = seen.filter(is_named.fill_null(False) | are_local(seen["address"], model))
