@@ -111,7 +111,7 @@ def test_all_the_hosts_of_a_sweep_are_given(connect, company, planted):
 
 
 def test_without_a_history_the_page_says_why_there_is_no_picture(client, scan):
-    assert "no picture, since this state folder has no history" in (page := words(client.get(f"/incidents/{scan.id}")))
+    assert "no chart, since this state folder has no history" in (page := words(client.get(f"/incidents/{scan.id}")))
     assert "Example connections" in page
 
 

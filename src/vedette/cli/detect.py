@@ -149,7 +149,7 @@ def detect(
     for line in account.lines()[1:]:
         display.say(line)
     noun = "new incident" if state else "incident"
-    display.say(f"{counted(incidents, noun)}, of {counted(rows, 'row')}." if incidents else f"No {noun}s.")
+    display.say(f"{counted(incidents, noun)}, covering {counted(rows, 'row')}." if incidents else f"No {noun}s.")
     if (incidents or late) and fail_on_alert:
         raise Exit(ALERTED)
 

@@ -103,7 +103,9 @@ def _by_device(findings: list["Finding"]) -> str:
     devices: dict[str, list[str]] = {}
     for finding in findings:
         incident = finding.incident
-        name = f" ({incident.devices[0]})" if incident.devices and incident.sources == [finding.host] else ""
+        names = [row.get("src_name") for row in incident.examples if row.get("src_ip") == finding.host]
+        names += incident.devices if incident.sources == [finding.host] else []
+        name = next((f" ({name})" for name in names if name), "")
         lines = devices.setdefault(finding.host, [finding.host + name])
         parts = (f"{finding.severity:6}", finding.shown_score, incident.verdict, wording.when(incident))
         lines.append("  " + "  ".join((*parts, wording.route(incident), wording.extent(incident))))

@@ -232,7 +232,7 @@ def _report(site: "Site", results: list["Check"]) -> None:
     sudo = "" if os.geteuid() else "sudo "
     if any(result.status == "failed" for result in results):
         raise VedetteError(
-            f"the services would not work; mend what failed, in {site.config} or on this machine, "
+            f"the services would not work; fix what failed, in {site.config} or on this machine, "
             f"and run `{sudo}{ours} init {shlex.quote(str(site.config.parent))}`"
         )
     _tell("\nTo start, run:")

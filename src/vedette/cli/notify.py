@@ -52,7 +52,7 @@ _RECEIVER_OPTIONS = {
         str | None,
         Option(
             metavar="|".join(_LEVELS),
-            help="The least severity that receivers are sent. Without receivers, the least that `watch` prints.",
+            help="The minimum severity to send. Without receivers, the minimum that `watch` prints.",
             show_default="low",
         ),
     ],

@@ -45,7 +45,7 @@ GeoIp = Annotated[
 State = Annotated[
     Path | None, Option(metavar="DIR", help="The folder that keeps incidents.", show_default="~/.local/state/vedette")
 ]
-Keep = Annotated[int, Option(metavar="N", min=1, help="How many incidents the state keeps; the oldest make room.")]
+Keep = Annotated[int, Option(metavar="N", min=1, help="How many incidents the state keeps; the oldest are deleted.")]
 Learn = Annotated[
     bool, Option("--learn", help="Keep MODEL current from traffic that raised no incident; make it if there is none.")
 ]
@@ -55,7 +55,10 @@ HistoryAge = Annotated[
     str | None, Option(metavar="DURATION", help="How long the state keeps connections. Remembered.", show_default="30d")
 ]
 HistorySize = Annotated[
-    str | None, Option(metavar="SIZE", help="The room for them; 0 keeps none. Remembered.", show_default="10GB")
+    str | None,
+    Option(
+        metavar="SIZE", help="The disk space for stored connections; 0 keeps none. Remembered.", show_default="10GB"
+    ),
 ]
 
 Columns = Annotated[

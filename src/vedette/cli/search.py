@@ -36,7 +36,7 @@ def search(
     lookups: Annotated[bool, Option("--lookups", help="Show DNS lookups, not connections.")] = False,
     row_format: Annotated[Format, Option("--format", case_sensitive=False, help="csv is as `flows`.")] = Format.text,
 ) -> None:
-    """Look through the connections that `watch` and `detect --state` have judged, oldest first."""
+    """Search the connections that `watch` and `detect --state` have stored, oldest first."""
     from vedette.alerts.rows import row_lines
     from vedette.export import csv_text, history_rows
     from vedette.store.history import History, Query, of_incident

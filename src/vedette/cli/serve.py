@@ -29,7 +29,7 @@ def serve(
     geoip: GeoIp = None,
     learn: Annotated[bool, Option("--learn", help="Start even if a sensor that learns has yet to make MODEL.")] = False,
 ) -> None:
-    """Open the console: see the network, label it, judge incidents."""
+    """Open the web console: triage incidents, look up devices, label clusters."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server has its own handler
     with display.working("Drawing the map"):
         from vedette.console import server

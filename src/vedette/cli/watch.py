@@ -122,7 +122,7 @@ def record(
     ],
     capture_filter: Filter = None,
 ) -> None:
-    """Gather an interface's traffic, to train on."""
+    """Record an interface's traffic, to train on."""
     if not (seconds := parse_span(duration)):
         raise UsageError("--for must be more than 0")
     stop = _stop_on_signals()

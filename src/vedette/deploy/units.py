@@ -108,7 +108,7 @@ def _unit(site: Site, command: str, head: list[str], own: list[str]) -> str:
         f"Environment={' '.join(variables)}",
         "Restart=on-failure",
         "RestartSec=10",
-        "# Status 2 is a mistake in vedette.toml, which starting again does not mend.",
+        "# Status 2 is a mistake in vedette.toml, which starting again does not fix.",
         "RestartPreventExitStatus=2",
         *own,
         *(f"BindReadOnlyPaths={quoted(path)}" for path in site.mounts if path not in site.writable),

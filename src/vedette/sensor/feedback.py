@@ -245,7 +245,9 @@ class Rulebook:
         with self._lock:
             if verdict:
                 if self.decision(rules[0].id) != Decision():
-                    raise VedetteError(f"incident {rules[0].id} has been judged since, so this step cannot be undone")
+                    raise VedetteError(
+                        f"incident {rules[0].id} has had another verdict since, so this step cannot be undone"
+                    )
                 self._edit_verdicts({rules[0].id: verdict})
             for entry in (one.entry for one in rules if one.entry):
                 assert self.allow_path

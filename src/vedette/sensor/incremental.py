@@ -310,7 +310,7 @@ class _Analysis(Run):
         ):
             if lookups is not None:
                 total, lookups = len(lookups), self._dedup.new_lookups(lookups)
-                self.source.account.count("lookups skipped, as an earlier run had them", total - len(lookups))
+                self.source.account.count("lookups skipped: an earlier run analysed them", total - len(lookups))
             if self.delivery:
                 rows = self.delivery.without_own(rows)
             if rows.is_empty():
@@ -319,7 +319,7 @@ class _Analysis(Run):
             new, begun = self._dedup.classify(rows)
             if self._files.lead_in:
                 new &= end_times(rows) >= self._files.new_from
-            self.source.account.count("rows skipped, as an earlier run judged them", int((~new).sum()))
+            self.source.account.count("rows skipped: an earlier run analysed them", int((~new).sum()))
             if "partial" in rows:  # the end of a capture cut these short, and the windows have counted them
                 rows = rows.with_columns(pl.col("partial") | begun)
             yield rows, lookups, new

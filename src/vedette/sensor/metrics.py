@@ -18,8 +18,8 @@ from vedette.text import printable
 _METRICS = {
     "packets": ("packets_total", "Packets captured."),
     "drops": ("dropped_packets_total", "Packets that the kernel dropped."),
-    "connections": ("connections_total", "Connections judged."),
-    "incidents": ("incidents_total", "Incidents announced."),
+    "connections": ("connections_total", "Connections analysed."),
+    "incidents": ("incidents_total", "Incidents reported."),
     "undelivered": ("undelivered_alerts", "Alerts that a receiver has yet to take."),
     "lag": ("lag_seconds", "Time since the sensor last had nothing left to read."),
     "table_fill": ("table_fill_ratio", "How full the table of open connections is."),

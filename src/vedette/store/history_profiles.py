@@ -219,7 +219,7 @@ class Profiles:
         return destinations.join(users, "key", maintain_order="left")
 
     def sightings(self, names: list[str]) -> list[Sighting]:
-        """Of addresses, networks, devices and domains. A domain takes in its subdomains."""
+        """Of addresses, networks, devices and domains. A domain includes its subdomains."""
         hosts = {name: parse_host(name) for name in names}
         texts = pl.Series([host for host in hosts.values() if isinstance(host, str)], dtype=pl.String)
         domains = dict(zip(texts, describe_domains(texts)["domain"].fill_null(""), strict=True))
