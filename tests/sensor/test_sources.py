@@ -228,6 +228,15 @@ def test_columns_that_one_source_lacks_are_left_out_and_named(tmp_path):
     assert len(rows) == 4 and "state" not in rows and f"since {bare} lacks them: dst_bytes" in sources.account.notes[0]
 
 
+def test_files_without_connections_still_bring_a_checkpoint(data, tmp_path):
+    (tmp_path / "spool").mkdir()
+    append(tmp_path / "spool" / "nfcapd.1", (data / "faults/no-tcp-flags.nfcapd").read_bytes())
+    sources = following(tmp_path / "spool", tmp_path / "silent.log")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(follow, "QUIET_SECONDS", 1e6)
+        assert [len(arrival.rows) for arrival in sources.read()] == [0] and not list(sources.read())
+
+
 def test_a_failed_source_is_tried_again(tmp_path, caplog):
     (bad := tmp_path / "bad.log").write_text("just\nsome\nwords\nhere\n")
     sources = following(bad, later := tmp_path / "later" / "conn.log", tmp_path / "silent.log")

@@ -200,7 +200,7 @@ def _follower(path: Path, timezone: str | None, columns: str | None) -> "Feed":
     from vedette.sources.times import named_zone
 
     zone, named = timezone and named_zone(timezone).key, parse_columns(columns) if columns else ()
-    return Follower(path, Options(zone, columns=named, syslog_zone=time_zone()))
+    return Follower(path, Options(zone, columns=named, syslog_zone=zone or time_zone()))
 
 
 def _interface(name: str, expression: str | None, state: Path) -> "Feed":

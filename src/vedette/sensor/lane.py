@@ -100,12 +100,15 @@ class Lane:
                 self._batches = batches
                 yield batch
 
-    def fill(self) -> None:
-        enough = MAX_LIVE_ROWS if self.feed.is_live else READ_ROWS
+    def fill(self) -> bool:
+        """Read ahead, and say whether its position has moved."""
+        enough, has_moved = MAX_LIVE_ROWS if self.feed.is_live else READ_ROWS, False
         for batch in self.batches() if len(self.held) < enough else ():
             self.hold(batch.rows)
+            has_moved = True
             if len(self.held) >= enough:
-                return
+                break
+        return has_moved
 
     def last_batches(self) -> Iterator[Batch]:
         """Stop it. A live source's look cannot be cut short."""

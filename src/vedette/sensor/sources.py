@@ -196,10 +196,10 @@ class Sources:
 
     def _merged(self) -> Iterator[Arrival]:
         while True:
-            for lane in self._usable():
-                lane.fill()
+            moved = [lane.fill() for lane in self._usable()]
             lanes, before = self._usable(), merge.reference(self._lanes)
             if not (merged := merge.take(lanes)):
+                yield from [Arrival(pl.DataFrame())] * any(moved)  # so that a checkpoint comes, which empties spools
                 return
             yield self._arrival(merged, before)
             if not any(lane.is_busy for lane in lanes):
