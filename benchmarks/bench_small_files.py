@@ -113,7 +113,7 @@ def commands(model, scratch):
 def cron(model, scratch):
     for title, folder in {"Zeek": logs("zeek.log"), "Zeek's archive": made("small-archive", archive)}.items():
         own = shutil.copytree(folder / "many", scratch / folder.name)
-        last = max(path for path in own.rglob("*.gz") if path.name.startswith(("conn", "1")))
+        last = max(path for path in own.rglob("*.gz") if path.match("conn.*") or path.match("*.zeek.*"))
         job = [VEDETTE, "detect", model, own, "--state", scratch / f"{folder.name}.state"]
         last.rename(scratch / "last")
         once(job)
