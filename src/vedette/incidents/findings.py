@@ -130,8 +130,7 @@ def destinations(incident: Incident) -> list[str]:
 
 def subjects(incident: Incident) -> dict[str, str | None]:
     """The inside hosts that it is about, each with its name if it has one. A resolver only passes lookups on."""
-    (hosts, count), sample = incident.inside, sample_of(incident)
-    names = {address: name for address, name in zip(sample["src_ip"], sample["who"], strict=True) if name != address}
+    (hosts, count), names = incident.inside, incident.source_names
     if incident.ports == [53]:
         hosts = [host for host in hosts if host not in incident.targets] or hosts
     return {host: names.get(host) for host in hosts} if count <= MAX_SUBJECTS else {}

@@ -92,6 +92,12 @@ class Incident:
         """The first hosts at its inside end, and how many there are."""
         return (self.targets, self.target_count) if self.is_inbound else (self.sources, self.source_count)
 
+    @property
+    def source_names(self) -> dict[str, str]:
+        """By address, the names of those sources that have one."""
+        pairs = zip(self.findings.get("src_ip", ()), self.findings.get("who", ()), strict=True)
+        return {address: name for address, name in pairs if name != address}
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -15,7 +15,10 @@ def when(incident: Incident) -> str:
 
 
 def who(incident: Incident) -> str:
-    """As "10.0.0.5 (laptop)" or "3,880 hosts"."""
+    """As "10.0.0.5 (laptop)" or "3,880 hosts". Among a few sources, each name follows its own address."""
+    names = {host: [name] for host, name in incident.source_names.items() if host in incident.sources}
+    if incident.source_count <= _NAMED and {*incident.devices} == {name for (name,) in names.values()}:
+        return ", ".join(noted(incident, host) + _names(incident, names.get(host, [])) for host in incident.sources)
     return _hosts(incident, incident.sources, incident.source_count) + _names(incident, incident.devices)
 
 
