@@ -83,7 +83,10 @@ def application(state: ConsoleState, token: str) -> ASGIApp:
 
         def answer(request: PageRequest) -> Response:
             state.store.refresh()
-            state.rulebook.refresh()
+            if method == "GET":
+                state.rulebook.refresh_unless_busy()
+            else:
+                state.rulebook.refresh()
             if page.__module__ == cluster_pages.__name__ and not state.view().has_clusters:
                 return request.page("learning.html", path=path)
             return page(request, **request.http.path_params)

@@ -32,6 +32,7 @@ from vedette.traffic.nearest_cluster import clusters_of, feature_types, numberin
 PREVIEWED, _PREVIEWED_FINDINGS = 2000, 50_000
 _RENUMBERED_AT_ONCE = 2000  # incidents
 _RENUMBER_DELAY = 0.5  # seconds, so that the page after a split has the processor to itself
+_PAGE_TIMEOUT = 0.1  # seconds that a page waits for another thread to settle the store
 _RECORD = "rules in force"
 
 
@@ -86,6 +87,7 @@ class Rulebook:
     ) -> None:
         self.store, self._given, self._only_these = store, (model, allow), only_these
         self._impatient, self._lock, self._numbering = impatient, threading.RLock(), threading.Lock()
+        self._loading = threading.Lock()
         self._timer: threading.Timer | None = None
         self._loaded_model: tuple[str, Model] | None = None
         self._loaded: tuple[list[str], Model, Rules] | None = None
@@ -118,6 +120,14 @@ class Rulebook:
             unfinished = record.renumbering and not (self._timer and self._timer.is_alive())
             if (force or unfinished or self.stamps() != record.stamps) and self.stamps() != self._warned:
                 self._or_warn(self.settle)
+
+    def refresh_unless_busy(self) -> None:
+        """For a reader, which would sooner show the statuses as they are than wait for thousands to change."""
+        if self._lock.acquire(timeout=_PAGE_TIMEOUT):
+            try:
+                self.refresh()
+            finally:
+                self._lock.release()
 
     def settle(self, judged: Collection[str] = ()) -> dict[str, str]:
         """Give every incident the status that the rules give it, and return those that change."""
@@ -154,7 +164,10 @@ class Rulebook:
 
     def matched(self) -> Counter[str]:
         """By a rule's id, how many stored incidents it settles."""
-        self.refresh(force=not statuses.Review.last(self.store))
+        if statuses.Review.last(self.store):
+            self.refresh_unless_busy()
+        else:
+            self.refresh(force=True)
         return statuses.decided(self.store)
 
     def count(self, rules: Rules) -> int:
@@ -308,7 +321,7 @@ class Rulebook:
         return loaded
 
     def _load(self) -> tuple[list[str], Model, Rules]:
-        with self._lock:
+        with self._loading:
             if not self._loaded or self._loaded[0] != self.stamps():
                 stamps, (_, model), path = self.stamps(), self._model(), self.allow_path
                 allowed = AllowList.load(path) if path and path.exists() else None  # its first entry makes the file
