@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import polars as pl
@@ -24,7 +25,7 @@ from vedette.reports.evidence import Chart, Series
 from vedette.sensor.incremental import resumed
 from vedette.simulate.company.day import Company
 from vedette.simulate.zeek import write_zeek_folder
-from vedette.store import near_misses
+from vedette.store import near_misses, statuses, subjects
 from vedette.store.statuses import add_hits
 from vedette.store.store import Health, Store
 
@@ -85,11 +86,20 @@ def test_a_beacon_is_drawn_call_by_call_with_its_totals_and_its_destination(conn
         f"First seen {rows['ts'].min():%Y-%m-%d %H:%M} with this incident",
         "Also used by no other device",
         f"Ended {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime(incident.end))}",
-        "Connections, the latest 50",
+        "Flagged connections, the latest 50",
     ):
         assert fact in words(page)
     exported = connect(company).get(re.search(r'href="/\w+(/search.csv[^"]*)"', page.text)[1])
     assert len(exported.text.splitlines()) == 1 + incident.connections
+
+
+@pytest.mark.parametrize("attack", ["beacon-5m", "dns-tunnel-1m"])
+def test_the_rows_from_before_an_incident_was_noticed_are_one_link_away(browse, company, planted, attack):
+    page = browse(company, f"/incidents/{planted(attack)[0].id}")
+    flagged, every = map(int, re.search(r"(\d+) flagged, of (\d+)", page.inner_text(".totals")).groups())
+    link = page.get_by_text("With the unflagged").evaluate("link => link.href")
+    rows = page.request.get(link.replace("/search?", "/search.csv?")).text().splitlines()[1:]
+    assert len(rows) == every > flagged
 
 
 def test_each_behaviour_has_its_own_picture(connect, company, planted):
@@ -97,7 +107,7 @@ def test_each_behaviour_has_its_own_picture(connect, company, planted):
     for name, titles in {
         "port-scan": ["Ports tried", "REJ refused"],
         "slow-upload": ["to this destination", "Bytes that the device sent each hour", "at other times"],
-        "dns-tunnel-1m": ["Characters in each name", "Lookups, the latest 50"],
+        "dns-tunnel-1m": ["Characters in each name", "Flagged lookups, the latest 50"],
     }.items():
         page = words(client.get(f"/incidents/{planted(name)[0].id}"))
         assert all(title in page for title in titles), name
@@ -197,9 +207,12 @@ def test_verdicts_in_bulk_from_the_keyboard_are_undone_together(browse, company)
     page.keyboard.type("jxjjx")
     expect(page.locator(".bulk")).to_contain_text("2 ticked")
     ticked = [listed.incident.id for listed in company.store.incidents()[:3:2]]
+    expect(page.locator(".row-cover:visible")).to_have_count(2)
+    promised = page.locator(".row-cover dd:first-of-type p").all_inner_texts()
     page.keyboard.press("f")
     expect(page.locator(".toast")).to_contain_text("2 incidents are marked false")
     assert sorted(Detector.load(company.model_path).rules) == sorted(ticked)
+    assert sorted(promised) == sorted(rule.words() for rule in company.rulebook.rules().all)
     page.keyboard.type("al")
     expect(page.locator(".toast")).to_contain_text(f"{every} incidents are on the allow-list")
     assert company.store.count(status="allowed") == every
@@ -207,6 +220,41 @@ def test_verdicts_in_bulk_from_the_keyboard_are_undone_together(browse, company)
     expect(page.locator(".toast")).to_contain_text("Undone")
     assert [one.incident.id for one in company.store.incidents(status="false")] == ticked
     assert company.store.count(status="new") == every - 2 and not company.allow_path.read_text().strip()
+
+
+def test_pages_answer_while_a_verdict_is_being_settled(connect, console, scan, monkeypatch):
+    begun, answered, outcomes = threading.Event(), threading.Event(), statuses.outcomes
+
+    def slowly(*arguments):
+        begun.set()
+        assert answered.wait(60)
+        return outcomes(*arguments)
+
+    client = connect(console)
+    monkeypatch.setattr(statuses, "outcomes", slowly)
+    with ThreadPoolExecutor() as pool:
+        verdict = pool.submit(console.rulebook.decide, [scan], "false")
+        assert begun.wait(60)
+        codes = [client.get(path).status_code for path in ("/", "/rules", f"/incidents/{scan.id}")]
+        answered.set()
+    assert codes == [200] * 3 and verdict.result() == {scan.id: "false"}
+
+
+def test_a_tunnel_is_put_down_to_its_device_and_not_to_the_resolver(browse, company, planted):
+    incident, _ = planted("dns-tunnel-1m")
+    ((address, name),) = incident.source_names.items()
+    (resolver,) = {*incident.sources} - {address}
+    page = browse(company, f"/incidents/{incident.id}")
+    expect(page.locator("h1")).to_contain_text(f"{address} ({name})")
+    assert f"{resolver} (" not in page.locator("h1").inner_text().partition("→")[0]
+    assert resolver not in [risk.address for risk in subjects.most_at_risk(company.store, 0, [])]
+
+
+@pytest.mark.parametrize("attack", ["beacon-5m", "dns-tunnel-1m"])
+def test_every_column_of_an_incidents_rows_shows_on_a_laptop(browse, company, planted, attack):
+    rows = browse(company, f"/incidents/{planted(attack)[0].id}").locator("#connections .capped")
+    assert rows.page.viewport_size["width"] == 1280
+    assert rows.evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 
 def test_from_the_overview_to_a_note_a_verdict_and_its_rule(browse, company):

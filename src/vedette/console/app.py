@@ -59,6 +59,7 @@ _PAGES: dict[str, Callable[..., Response]] = {
     "GET /incidents/{name}": incident_detail.detail,
     "GET /incidents/{name}/hosts.txt": incident_detail.hosts,
     "POST /incidents/{name}": verdicts.on_incident,
+    "GET /covers": verdicts.covers,
     "GET /rules": rules_page.listing,
     "POST /rules": rules_page.remove,
     "GET /devices": device_pages.listing,

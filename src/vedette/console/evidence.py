@@ -32,7 +32,7 @@ class Shown(NamedTuple):
     plots: list[Plot]  # none, if the history does not hold the incident's rows
     totals: Totals | None
     complete: bool  # or else both are of its first rows
-    rows: list[dict[str, Any]]  # its latest connections, as `Incident.examples`
+    rows: list[dict[str, Any]]  # its latest connections or lookups
     of_lookups: bool  # it has no other connections
     fault: str = ""  # why the history cannot be read
 
@@ -99,7 +99,7 @@ def _shown(history: History, incident: Incident, home: Home) -> Shown:
     try:
         (found,) = evidence([incident], traffic(), home)
         if of_lookups := (rows := history.newest(own, LISTED)).is_empty():
-            rows = history.newest(own, LISTED, LOOKUPS).rename({"query": "dst_name"})
+            rows = history.newest(own, LISTED, LOOKUPS)
     except VedetteError as error:  # which must not stand in the way of a verdict
         return Shown([], None, True, [], False, str(error))
     listed = rows.with_columns(pl.col("ts").to_physical() / SECOND).to_dicts()

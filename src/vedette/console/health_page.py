@@ -1,7 +1,6 @@
 """The model, its expected false alarms, and the sensor's health."""
 
 import time
-from datetime import UTC, datetime
 
 from starlette.responses import Response
 
@@ -10,7 +9,7 @@ from vedette.console.charts import DAY
 from vedette.console.request import PageRequest
 from vedette.console.sensor_state import is_quiet, sensor_state
 from vedette.reports.model_info import facts
-from vedette.store.store import Day, Store
+from vedette.store.store import Store
 
 DAYS = 30
 _MIN_CONNECTIONS = 10  # in a day; fewer are rows with a wild time, or too few to give a share
@@ -20,7 +19,7 @@ _SERIES = {"false": ["false", "allowed"], "new": ["new"], "true": ["true"]}
 def health(request: PageRequest) -> Response:
     model, store = request.state.view().model, request.state.store
     sensor = store.health()
-    days = {_midnight(day): day for day in sensor.days if day.connections} if sensor else {}
+    days = {day.start: day for day in sensor.days if day.connections} if sensor else {}
     busy = {start: day for start, day in days.items() if day.connections >= _MIN_CONNECTIONS} or days
     last = _last_day(store, list(busy))
     since = last - (DAYS - 1) * DAY
@@ -46,10 +45,6 @@ def _last_day(store: Store, watched: list[float]) -> float:
     last = max((start for start in watched if start <= tomorrow), default=0)
     newest = store.incidents(limit=1, until=min(last + DAYS * DAY - 1, tomorrow) if last else tomorrow)
     return max([last, *((record.incident.start or 0) // DAY * DAY for record in newest)])
-
-
-def _midnight(day: Day) -> float:
-    return datetime.fromisoformat(day.day).replace(tzinfo=UTC).timestamp()
 
 
 def _alerts(store: Store, since: float, until: float, watched: list[float]) -> dict[float, dict[str, float]]:

@@ -1,11 +1,14 @@
 """One incident's page: all that it takes to settle it."""
 
+import math
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from starlette.responses import PlainTextResponse, Response
 
 from vedette.console import evidence, incident_pages, verdicts
 from vedette.console.charts import DAY
+from vedette.console.links import is_network
 from vedette.console.request import PageRequest
 from vedette.console.state import ConsoleState
 from vedette.errors import VedetteError
@@ -16,6 +19,7 @@ from vedette.incidents.incident import LISTED, SEVERITIES, Incident
 from vedette.incidents.rule import Widening
 from vedette.incidents.suppression import InForce
 from vedette.model.data import TrafficModel
+from vedette.reports.evidence import needed
 from vedette.sensor.feedback import Decision, Preview
 from vedette.store import near_misses, notes
 from vedette.store.statuses import hits
@@ -50,6 +54,7 @@ def detail(request: PageRequest, name: str) -> Response:
         following=following and following.id,
         shown=jobs and state.background.answer(jobs[0]),
         context=jobs and state.background.answer(jobs[1]),
+        around=_around(incident) if home else None,
         capture_filter=capture_filter(incident),
         hosts=store.hosts(incident.id, MAX_HOSTS + 1),
         max_hosts=MAX_HOSTS,
@@ -81,6 +86,17 @@ def _following(request: PageRequest, incident: Incident) -> Incident | None:
             if other.id != incident.id:
                 return other
     return None
+
+
+def _around(incident: Incident) -> dict[str, str] | None:
+    """The search for all traffic between its ends while it lasted. None unless it has one source or one destination."""
+    wanted, (whom, *others) = needed(incident), destinations(incident)
+    ends = {"host": incident.sources[0]} if incident.source_count == 1 else {}
+    if not others:
+        ends["domain" if not is_network(whom) else "peer" if ends else "host"] = whom
+    times = {"since": math.floor(wanted.since), "until": math.ceil(wanted.until)}
+    written = {name: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S") for name, at in times.items()}
+    return ends | written | {"port": str(wanted.port or "")} if ends else None
 
 
 def _choices(state: ConsoleState, incident: Incident, widening: Widening) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _MAX_DEVICES = 20  # in one filter
 
 def listing(request: PageRequest) -> Response:
     store = request.state.store
-    values: dict[str, Any] = {"typed": _typed(request), "statuses": STATUSES, "behaviours": BEHAVIOURS}
+    values: dict[str, Any] = {"typed": request.typed(*_FILTERS), "statuses": STATUSES, "behaviours": BEHAVIOURS}
     try:
         filters = filters_of(request)
         total, chart = _timeline(store, filters)
@@ -46,18 +46,14 @@ def export(request: PageRequest) -> Response:
     return StreamingResponse(lines, media_type="text/csv", headers=headers)
 
 
-def _typed(request: PageRequest) -> dict[str, str]:
-    return {name: value for name in _FILTERS if (value := request.http.query_params.get(name, "").strip())}
-
-
 def place(request: PageRequest) -> dict[str, Any]:
     """The filters and the page of the list that an incident was opened from, or that this was the overview."""
-    return _typed(request) | {name: request.http.query_params.get(name) for name in ("page", "via")}
+    return request.typed(*_FILTERS) | {name: request.http.query_params.get(name) for name in ("page", "via")}
 
 
 def filters_of(request: PageRequest) -> dict[str, Any]:
     parsers = {"since": _seconds, "until": _seconds, "cluster": integer, "device": _devices}
-    filters: dict[str, Any] = {name: parsers.get(name, str)(value) for name, value in _typed(request).items()}
+    filters: dict[str, Any] = {name: parsers.get(name, str)(value) for name, value in request.typed(*_FILTERS).items()}
     if filters.get("since") and filters.get("until") and filters["since"] > filters["until"]:
         raise UsageError("From is later than Until")
     return filters

@@ -1,7 +1,6 @@
 """The first page: what needs attention."""
 
 import time
-from datetime import UTC, datetime
 
 from starlette.responses import Response
 
@@ -47,6 +46,6 @@ def overview(request: PageRequest) -> Response:
 def _latest(store: Store, sensor: Health | None) -> float:
     """How far the traffic has come, which for old logs is long ago. A time in the future does not count."""
     now = time.time()
-    days = [datetime.fromisoformat(day.day).replace(tzinfo=UTC).timestamp() for day in (sensor.days if sensor else ())]
+    days = [day.start for day in (sensor.days if sensor else ())]
     starts = [record.incident.start or 0 for record in store.incidents(limit=1, until=now)]
     return max((start for start in (*days, *starts) if start <= now), default=0)

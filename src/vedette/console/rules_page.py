@@ -36,7 +36,7 @@ class NormalLabel(NamedTuple):
 
 def listing(request: PageRequest) -> Response:
     book, store, query = request.state.rulebook, request.state.store, request.http.query_params
-    typed = {name: value for name in ("text", "status") if (value := query.get(name, "").strip())}
+    typed = request.typed("text", "status")
     try:
         every, fault = book.rules().by_id, None
     except VedetteError as error:  # someone is editing the allow-list

@@ -24,6 +24,10 @@ class SensorState:
         return {"idle": "not running", "troubled": "needs attention"}.get(self.status, self.status)
 
 
+def is_watching(health: Health | None) -> bool:
+    return bool(health and sensor_state(health).status in ("running", "troubled"))
+
+
 def sensor_state(health: Health) -> SensorState:
     now = time.time()
     age = max(now - health.reported, 0)

@@ -14,7 +14,7 @@ import numpy as np
 from vedette.console.background import Background
 from vedette.console.cluster_map import ClusterMap, Layout
 from vedette.console.inventory import Inventory
-from vedette.console.sensor_state import sensor_state
+from vedette.console.sensor_state import is_watching
 from vedette.console.traffic import StoredTraffic
 from vedette.console.undo import History
 from vedette.detector.facade import Detector
@@ -125,8 +125,7 @@ class ConsoleState:
 
     def enriched(self, records: list[StoredIncident]) -> list[StoredIncident]:
         """An incident is ongoing only while a sensor runs that may add to it."""
-        health = self.store.health() if any(record.open for record in records) else None
-        is_watched = bool(health and sensor_state(health).status in ("running", "troubled"))
+        is_watched = any(record.open for record in records) and is_watching(self.store.health())
         return [one._replace(open=one.open and is_watched) for one in enriched_records(records, self.owners)]
 
     def revision(self) -> str:

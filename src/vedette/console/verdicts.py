@@ -12,6 +12,7 @@ from vedette.console.state import ConsoleState
 from vedette.console.undo import StaleError
 from vedette.errors import VedetteError
 from vedette.incidents.rule import Widening
+from vedette.sensor.feedback import Decision
 from vedette.store import notes
 from vedette.store.store import StoredIncident
 from vedette.text import counted
@@ -32,6 +33,18 @@ def on_ticked(request: PageRequest) -> Response:
     if not 0 < len(shown) <= MAX_TICKED:
         raise VedetteError(f"tick 1 to {MAX_TICKED} incidents first: J and K move, X ticks one and A ticks all")
     return request.done(_judge(request.state, shown, request.form.get("status", ""), Widening()))
+
+
+def covers(request: PageRequest) -> Response:
+    """What a verdict on each of some incidents would cover, for the rows that are ticked."""
+    store, names = request.state.store, request.typed("of").get("of", "").split()
+    incidents = [stored(request.state, name).incident for name in names if store.has(name)]
+    rules = {
+        one.id: {status: Decision.on(one, status, Widening()).rules(one.id).all for status in ("false", "true")}
+        for one in incidents
+        if one.sources
+    }
+    return request.page("covers.html", rules=rules)
 
 
 def on_incident(request: PageRequest, name: str) -> Response:

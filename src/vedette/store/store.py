@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,10 @@ class Day(NamedTuple):
     day: str  # "2027-01-31", in UTC
     connections: int
     suspicious: int
+
+    @property
+    def start(self) -> float:
+        return datetime.fromisoformat(self.day).replace(tzinfo=UTC).timestamp()
 
 
 @dataclass
