@@ -228,6 +228,24 @@ def test_a_simulated_company():
     assert len(others) <= 7
 
 
+def test_a_resolver_does_not_join_one_clients_tunnel_to_anothers_generated_domains():
+    company = Company(150, seed=101, rate=0.5)
+    days = company.day(0), company.day(1, attacks=ATTACKS)
+    baseline, today = (read(day.connections().drop("label"), day.lookups()) for day in days)
+    tunnels = [one for one in Detector.train(baseline).detect(today) if one.verdict == "dns-tunnel"]
+    assert len(tunnels) == 3
+    assert all(len(one.domains) == 1 and "used by no other device" in one.reason for one in tunnels)
+
+
+def test_a_device_is_one_user_before_and_after_its_lease_is_seen():
+    model = Detector.train(
+        ordinary(START, 0).with_columns(src_name="pc-" + pl.col("src_ip").str.replace_all(r"\.", "-"))
+    )
+    beacon = calls(every(300, 100), src_name=[None] * 50 + ["pc-10-1-0-7"] * 50)
+    (incident,) = model.detect(beacon)
+    assert "used by no other device" in incident.reason
+
+
 def test_real_attacks_over_a_real_day(data):
     (cases,) = bench_overlays.run(data, networks=["m57-a"]).values()
     assert bench_overlays.totals(cases) == (16, 0, 0)

@@ -95,7 +95,7 @@ class Rarity:
             if not self._hunting:
                 fresh = fresh.with_columns(rarity=rarity[new])
                 own_use = self._relays(fresh, destination_key="source_key") == 0
-                so_far = self.users.add(fresh, fresh["destination_key"], fresh["device_key"], own_use)
+                so_far = self.users.add(fresh, fresh["destination_key"], fresh["profile_key"], own_use)
                 users[new] = np.maximum(so_far["distinct"], 1)
             rarity[new] *= np.clip(self._few / np.maximum(users[new], 1), settings.widespread, 1)
         popular = (rows["rank_tier"] <= WELL_KNOWN).fill_null(False).to_numpy() & named

@@ -7,6 +7,7 @@ import polars as pl
 from vedette.detectors.behaviour import Evidence, Probing, Row, beyond_usual, elapsed
 from vedette.features.selection import Selection
 from vedette.features.summaries import Distinct, Shed
+from vedette.incidents.incident import LOW, MEDIUM
 from vedette.text import counted
 
 
@@ -32,7 +33,9 @@ class GeneratedDomains(Probing):
 
     def measure(self, rows: Selection) -> Evidence:
         found = self.domains.add(rows, rows["device_key"], rows["destination_key"])
-        return {"amount": found["distinct"], "since": found["since"], "count": found["count"]}
+        # All of a resolver's lookups go to one server. That must not make one incident of its different clients'.
+        relayed = self.known.relays(rows, destination_key="source_key") > 0
+        return {"amount": found["distinct"], "since": found["since"], "count": found["count"], "exclusive": relayed}
 
     def score(self) -> pl.Expr:
         return beyond_usual(self.settings.min_domains, self.settings.times_usual)
@@ -41,6 +44,10 @@ class GeneratedDomains(Probing):
         """Not by destination: a resolver repeats each lookup, and every shared domain would be an incident."""
         return pl.lit(0), pl.col("device_key") ^ 3
 
+    def severity(self) -> pl.Expr:
+        return pl.when("exclusive").then(LOW).otherwise(MEDIUM)
+
     def reason(self, row: Row) -> str:
         domains = f"{counted(row['amount'], 'domain')} that do not exist" + self.baseline(f"{row['usual']:,.0f}", row)
-        return f"lookups of {domains} in {elapsed(row)}, such as {row['destination']}"
+        relayed = "; this resolver may only be passing on its clients' lookups" * bool(row.get("exclusive"))
+        return f"lookups of {domains} in {elapsed(row)}, such as {row['destination']}{relayed}"
