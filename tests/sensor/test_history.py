@@ -2,6 +2,7 @@ import io
 import ipaddress
 import logging
 import stat
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -166,6 +167,14 @@ def test_wild_timestamps_wipe_nothing_and_do_not_stay_for_ever(store, wild):
     assert len(found(store)) == 2800 + len(wild)
     write(store, hours(40 * 24, 30))
     assert len(found(store)) == 30 * 400
+
+
+def test_the_consoles_summaries_count_towards_the_size(store):
+    write(store, *(hours(hour, 1) for hour in range(12)), size=50_000)
+    (folder := store.folder / "history" / "summaries").mkdir()
+    (folder / f"{datetime.fromtimestamp(PAST, UTC):%Y-%m-%d}.1.blocks").write_bytes(bytes(50_000))
+    write(store, hours(12, 1))
+    assert 15_000 < sum(path.stat().st_size for path in store.folder.glob("history/*/*.parquet")) < 28_000
 
 
 def test_the_size_holds_and_the_oldest_hours_make_room(store):

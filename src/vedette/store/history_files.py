@@ -80,6 +80,14 @@ def summary_path(store: Database, day: int, edition: str) -> Path:
     return summary_folder(store) / f"{hour_start(24 * day):%Y-%m-%d}.{edition}.blocks"
 
 
+def summary_bytes(store: Database) -> int:
+    total = 0
+    for path in summary_folder(store).glob("*"):
+        with suppress(OSError):  # the console may just have replaced it
+            total += path.stat().st_size
+    return total
+
+
 def drop_summaries(store: Database, kept_days: Iterable[int]) -> None:
     """Those of all other days, and their drafts: they would tell of rows that have been deleted."""
     kept = {summary_path(store, day, "").name.partition(".")[0] for day in kept_days}

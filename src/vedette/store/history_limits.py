@@ -31,8 +31,8 @@ class Limits:
             store.set_value("history limits", json.dumps(asdict(limits)))
         return limits
 
-    def expired(self, files: "list[File]") -> "tuple[list[File], list[File]]":
-        """The files that are too old, and the oldest of the others for which there is no room."""
+    def expired(self, files: "list[File]", summaries: int) -> "tuple[list[File], list[File]]":
+        """The files that are too old, and the oldest of the others for which the bytes of `summaries` leave no room."""
         if not files:
             return [], []
         now = present_hour(files)
@@ -40,7 +40,8 @@ class Limits:
         old = [file for file in files if now is not None and (now - dates[file.hour] - 1) * _HOUR >= self.age]
         rest = sorted(set(files) - set(old), key=lambda file: (dates[file.hour], file.hour, file.first_row))
         total, surplus = sum(file.bytes for file in rest), 0
-        while total > self.size or len(rest) - surplus > MAX_FILES:
+        share = total / (total + summaries) if total else 1  # a day's summary goes with its files
+        while total > share * self.size or len(rest) - surplus > MAX_FILES:
             total, surplus = total - rest[surplus].bytes, surplus + 1
         return old, rest[:surplus]
 

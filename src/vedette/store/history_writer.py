@@ -151,7 +151,8 @@ class HistoryWriter:
 
     def _expire(self) -> None:
         causes = (f"it keeps {span(self.limits.age)}", f"it keeps {size(self.limits.size)}")
-        for cause, files in zip(causes, self.limits.expired(list(self._files.values())), strict=True):
+        expired = self.limits.expired(list(self._files.values()), layout.summary_bytes(self.store))
+        for cause, files in zip(causes, expired, strict=True):
             rows = sum(file.rows for file in files if file.kind != MEMBERS)
             self.account.count(f"old rows dropped from the history: {cause}", rows)
             if files:
