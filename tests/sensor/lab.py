@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.conftest import VEDETTE
@@ -58,7 +58,8 @@ class Running:
 
     def said(self, words):
         """Wait for a line with these words on standard error."""
-        until(lambda: any(words in line for line in self.err) or not self._readers[1].is_alive())
+        with suppress(AssertionError):  # the one below shows what it said instead
+            until(lambda: any(words in line for line in self.err) or not self._readers[1].is_alive())
         lines = [line for line in self.err if words in line]
         assert lines, self.err
         return lines[0]

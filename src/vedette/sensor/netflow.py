@@ -1,8 +1,11 @@
 """NetFlow and IPFIX: nfcapd collects into a spool folder, which is followed and emptied."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 from vedette.errors import VedetteError
 from vedette.file_stamp import stamp
@@ -14,6 +17,7 @@ from vedette.sensor.subprocesses import Restarts, Subprocess
 from vedette.sources.nfcapd import build_of
 
 _ROTATION_SECONDS = 2  # the least that nfcapd allows
+_TAKE_OVER_SECONDS, _RETRY_SECONDS = 5, 0.1
 _SOCKET_BYTES = 8 << 20
 _UNFINISHED = "nfcapd.current*"
 _CHATTER = ("Ident:", "Init ", "Add ", "Bound", "Verbose")
@@ -36,7 +40,7 @@ class Collector(Follower):
             spool.rename(self.path)
         self.path.mkdir(mode=0o700, exist_ok=True)
         super().start(position)
-        self._open()
+        self._take_over()
 
     def read(self) -> Iterator[Batch]:
         yield from super().read()
@@ -53,6 +57,20 @@ class Collector(Follower):
         for path in self._files.paths():
             if stamp(path) in self._files.done:
                 path.unlink()
+
+    def _take_over(self) -> None:
+        """A killed sensor's collector takes a moment to finish its file, and until then no other can start."""
+        deadline = time.monotonic() + _TAKE_OVER_SECONDS
+        while time.monotonic() < deadline:
+            writers = (path.suffix[1:] for path in self.path.glob(_UNFINISHED))
+            if not any(pid.isdigit() and psutil.pid_exists(int(pid)) for pid in writers):
+                try:
+                    return self._open()
+                except VedetteError as error:
+                    if "Another collector" not in str(error):
+                        raise
+            time.sleep(_RETRY_SECONDS)
+        return self._open()
 
     def _open(self) -> None:
         for unfinished in self.path.glob(_UNFINISHED):  # a killed collector's, which never got its index
