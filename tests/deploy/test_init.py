@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from tests.conftest import VEDETTE
 from tests.deploy.systemctl import settings
-from tests.sensor.lab import SERVER, WIRE
+from tests.sensor.lab import SERVER, WIRE, until
 from vedette.cli import app
 from vedette.cli.config import SERVICES, keys_of
 from vedette.deploy import discovery
@@ -96,6 +96,7 @@ def test_on_a_gateway_it_offers_the_inside_and_asks_for_a_receiver(hosts, site):
     steps += ["address add 198.18.0.2/24 dev wan", "route add default via 198.18.0.1"]
     script = "; ".join([*(f"ip {step}" for step in steps), "echo 1 > /proc/sys/net/ipv4/ip_forward"])
     subprocess.run([*hosts[1], "sh", "-ec", script], check=True)
+    until(lambda: b"DOWN" not in subprocess.check_output([*hosts[1], "ip", "-brief", "link", "show", WIRE]))
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"99\n\njson://127.0.0.1/hook\n")
     command = [*hosts[1], VEDETTE, "init", site, "--user", USER]

@@ -15,7 +15,7 @@ from vedette.account import Account
 from vedette.connections import NAME_COLUMNS, SCHEMA
 from vedette.errors import VedetteError
 from vedette.simulate.capture import write_capture
-from vedette.sources import streams
+from vedette.sources import ordering, streams
 from vedette.sources.reading import read
 from vedette.sources.recognition import recognise
 
@@ -75,6 +75,7 @@ def test_block_size_changes_nothing(files, name, monkeypatch):
     monkeypatch.setattr(
         streams, "BLOCK_BYTES", 4000 if name.endswith("parquet") else (files / name).stat().st_size // 7
     )
+    monkeypatch.setattr(ordering, "_MIN_BATCH_ROWS", 1)
     batches = list(read(files / name))
     assert len(batches) > 3
     assert all(len(batch) and batch.schema == whole.schema for batch in batches)

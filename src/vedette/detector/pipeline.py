@@ -159,6 +159,8 @@ class Pipeline:
         batch, lookups = sample_traffic(batch)
         rows = self.assess(self.extract(batch)).with_columns(score=pl.lit(1, pl.Float32))
         self.group(self.find(rows, lookups))
+        self.group(Findings(rows))  # in case the detectors have excused them
+        self.builder.thin()
         self.builder.close()
 
     def extract(self, batch: pl.DataFrame) -> pl.DataFrame:

@@ -68,11 +68,15 @@ class IncidentBuilder:
         incident = pl.col("group").replace_strict(ids, return_dtype=pl.String)
         self.kept = _stack(self.kept, flagged.with_columns(pl.col("verdict").fill_null(UNUSUAL), incident=incident))
         if len(self.kept) > 2 * self._thinned + _SPARE_ROWS:
-            self.kept = self._thin(self.kept)
-            self._thinned = len(self.kept)
+            self.thin()
         verdicts = {name: kind.verdict for name, kind in self.kinds.items()}
         behaviour = pl.col("behaviour").replace(verdicts) if "behaviour" in flagged else pl.lit(None)
         return flagged.with_columns(verdict=pl.coalesce("verdict", behaviour, pl.lit(UNUSUAL)), incident=incident)
+
+    def thin(self) -> None:
+        """Keep of each open incident only the rows that its summary needs."""
+        self.kept = self._thin(self.kept) if len(self.kept) else self.kept
+        self._thinned = len(self.kept)
 
     def close(self, clock: int | None = None) -> list[Incident]:
         """End the incidents whose deadline the clock has passed, or all of them, in the order of their deadlines."""

@@ -6,6 +6,7 @@ so what is shed does not depend on the size of batches.
 
 import secrets
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.connections import DAY, MINUTE, NAME_COLUMNS, SECOND, end_times, start_times
-from vedette.kernels.index import Index, distinct_keys
 from vedette.names.events import CLOCK, DISORDER, ID, LOGGED, NEVER
 
 _MIN_GROWTH = 100_000  # rows between two compactions, and at least half of those kept
@@ -108,7 +108,7 @@ class History(Table):
         if not len(self):
             return self._rows["value"].clear(len(keys))
         known = (self._rows[name].to_numpy() for name in ("key", "since"))
-        places = _latest(keys.select(_hash(keys.columns)).to_series().to_numpy(), times, *known)
+        places = _searches().latest_known(keys.select(_hash(keys.columns)).to_series().to_numpy(), times, *known)
         is_recent = times - self._rows["last"].to_numpy()[places] <= self.max_age
         return self._rows["value"][_or_null(places, is_recent)]
 
@@ -117,7 +117,7 @@ class History(Table):
 
     def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
         """A row that repeats the one before it only renews that one."""
-        order = _by_key_and_time(rows["key"].to_numpy(), rows["since"].to_numpy())
+        order = _searches().by_key_and_time(rows["key"].to_numpy(), rows["since"].to_numpy())
         columns = rows.select("key", _hash(["value"]), "since", "last")
         key, value, since, last = (column.to_numpy()[order] for column in columns)
         repeats = (key[1:] == key[:-1]) & (value[1:] == value[:-1]) & (since[1:] - last[:-1] <= self.max_age)
@@ -142,12 +142,14 @@ class Handshakes(Table):
         """The first event of each connection: by its id, or else by its endpoints and time."""
         asked, known = rows.select(id=_id(), sensor=_sensor()), self._rows
         sensor, theirs, clock = asked["sensor"].to_numpy(), known["sensor"].to_numpy(), known[CLOCK].to_numpy()
-        by_id = Index(known["id"].fill_null(0).to_numpy()).find(asked["id"].fill_null(1).to_numpy())
+        by_id = _searches().first_known(asked["id"].fill_null(1).to_numpy(), known["id"].fill_null(0).to_numpy())
         places = _or_null(by_id, clock[by_id] <= horizons)
         if not sensor.min() == sensor.max() == theirs.min() == theirs.max() != 0:
             keys, times = rows.select(_endpoints()).to_series().to_numpy(), known["last"].to_numpy()
             # The next is the latest, once time runs backwards.
-            near = _latest(keys, _BEFORE_START - start_times(rows), known["key"].to_numpy()[::-1], -times[::-1])
+            near = _searches().latest_known(
+                keys, _BEFORE_START - start_times(rows), known["key"].to_numpy()[::-1], -times[::-1]
+            )
             near = np.where(near < 0, near, len(known) - 1 - near)
             # A sensor that gave both an id has said that they are different connections.
             may_match = (sensor == 0) | (sensor != theirs[near])
@@ -163,8 +165,8 @@ class Handshakes(Table):
         return rows.with_columns(id=_id(), sensor=_sensor(), key=_endpoints())
 
     def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
-        _, connections = distinct_keys(rows["id"].fill_null(rows["key"]).to_numpy())
-        return rows.filter(np.bincount(connections, rows["joined"].to_numpy())[connections] == 0)
+        connections = rows["id"].fill_null(rows["key"]).to_numpy()
+        return rows.filter(~_searches().any_of_key(connections, rows["joined"].to_numpy()))
 
 
 def counts_from() -> pl.Expr:
@@ -172,23 +174,10 @@ def counts_from() -> pl.Expr:
     return pl.max_horizontal(pl.col("ts").to_physical(), pl.col(LOGGED) - DISORDER)
 
 
-def _by_key_and_time(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The order that puts equal keys together, each by time, and leaves ties as they are."""
-    by_time = np.argsort(times, kind="stable")
-    packed = distinct_keys(keys)[1][by_time].astype(np.int64) << 32 | np.arange(len(keys))
-    return by_time[np.sort(packed) & 0xFFFFFFFF]
+def _searches() -> ModuleType:
+    from vedette.names import searches  # which loads Numba
 
-
-def _latest(keys: np.ndarray, times: np.ndarray, known_keys: np.ndarray, known_times: np.ndarray) -> np.ndarray:
-    """For each key and time, the place of the latest known one that has that key and is not later, or -1."""
-    known = np.flatnonzero(Index(keys).find(known_keys) >= 0)
-    keys = np.concatenate([known_keys[known], keys])
-    order = _by_key_and_time(keys, np.concatenate([known_times[known], times]))
-    latest = order[np.maximum.accumulate(np.where(order < len(known), np.arange(len(order)), 0))]
-    latest[(latest >= len(known)) | (keys[latest] != keys[order])] = len(known)
-    places = np.empty(len(order), np.int64)
-    places[order] = np.append(known, -1)[latest]
-    return places[len(known) :]
+    return searches
 
 
 def _or_null(places: np.ndarray, fits: np.ndarray) -> pl.Series:

@@ -1,6 +1,7 @@
 """The header that `copytruncate` has taken from a Zeek log. Zeek writes one only as it opens the file."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
@@ -31,7 +32,7 @@ _STANDARD = {
 
 def lost_header(file: File, known: bytes = b"") -> bytes:
     """For a Zeek log that starts with its rows: the `known` header, a rotated copy's or the standard, as fits."""
-    if file.head.startswith((b"#", b"{")):
+    if file.head.removeprefix(BOM_UTF8).startswith((b"#", b"{")):
         return b""
     lines = file.head.split(b"\n", _SAMPLE_ROWS)[:-1]
     if 2 * len(rows := list(filter(_ROW.match, lines))) < len(lines) or not rows:
