@@ -64,6 +64,12 @@ class Command(TyperCommand):
         """Arguments as their metavars spell them. Typer would write `{INPUT...}...`."""
         return ["[OPTIONS]", *(each.metavar or "" for each in self.params if isinstance(each, TyperArgument))]
 
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Without an argument's Python type after its name, as in `INPUT... <list[str]>`."""
+        for argument in (each for each in self.params if isinstance(each, TyperArgument)):
+            vars(argument)["display_type_rich"] = lambda ctx: ""
+        super().format_options(ctx, formatter)
+
     def make_parser(self, ctx: Any) -> Any:
         """With `--no-FLAG` for each flag that a file can set."""
         parser = super().make_parser(ctx)
