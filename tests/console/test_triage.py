@@ -285,6 +285,18 @@ def test_from_the_overview_to_a_note_a_verdict_and_its_rule(browse, company):
     assert company.store.get(name).status == "false"
 
 
+def test_names_are_links_in_a_near_miss_and_in_a_label(browse, company):
+    reason = "Generated domains: lookups of 85 domains that do not exist in 32 h, such as kederencoroz.example"
+    near_misses.save(company.store, [("10.0.0.20", "generated-domains", "", None, 0.99, time.time(), reason)], [])
+    expect(browse(company, "/").get_by_role("link", name="kederencoroz.example")).to_be_visible()
+    summaries = company.view().summaries.values()
+    named = ((one["id"], top) for one in summaries for top, _ in one["top_domains"] if top in one["description"])
+    number, name = next(named)
+    with Detector.editing(company.model_path) as model:
+        model.label({number: "normal"})
+    expect(browse(company, "/rules").get_by_role("link", name=name, exact=True)).to_be_visible()
+
+
 def test_a_note_does_not_overwrite_another_persons(client, scan):
     seen = re.search('name="seen" value="(.*?)"', client.get(f"/incidents/{scan.id}").text)[1]
     assert client.post(f"/incidents/{scan.id}", data={"note": "mine", "seen": seen}).status_code == 200
