@@ -297,6 +297,12 @@ def test_names_are_links_in_a_near_miss_and_in_a_label(browse, company):
     expect(browse(company, "/rules").get_by_role("link", name=name, exact=True)).to_be_visible()
 
 
+def test_the_drift_of_a_run_is_that_of_its_days(company):
+    health = company.store.health()
+    unlike, every = (sum(getattr(day, name) for day in health.days) for name in ("suspicious", "connections"))
+    assert health.drift == unlike / every > 0
+
+
 def test_a_note_does_not_overwrite_another_persons(client, scan):
     seen = re.search('name="seen" value="(.*?)"', client.get(f"/incidents/{scan.id}").text)[1]
     assert client.post(f"/incidents/{scan.id}", data={"note": "mine", "seen": seen}).status_code == 200

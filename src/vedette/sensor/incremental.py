@@ -343,7 +343,7 @@ class _Analysis(Run):
         return replace(
             super()._health(),
             incidents=len(self._reported),
-            drift=self.pipeline.suspicious / max(self.pipeline.rows, 1),
+            drift=self._journal.unlike / max(self._journal.assessed, 1),
             learning=self._upkeep.status if self._upkeep else None,
         )
 

@@ -47,6 +47,7 @@ class Journal:
         self.history: HistoryWriter | None = None  # committed with each checkpoint
         self.columns: list[str] = []  # of the latest rows, with their features
         self.changed = False  # whether an incident has opened or closed since `save`
+        self.unlike = self.assessed = 0  # ended connections since it was made: those unlike the training traffic; all
         self._open: set[str] = set()
         self._grown: set[str] = set()
         self._closed: list[Incident] = []
@@ -91,6 +92,7 @@ class Journal:
             for day, connections, suspicious in days.iter_rows():
                 self._connections[str(day)] += connections
                 self._suspicious[str(day)] += suspicious
+                self.unlike, self.assessed = self.unlike + suspicious, self.assessed + connections
         if self.history:
             self.history.add(batch.with_columns(rows["score"]) if len(rows) else rows, lookups, step.flagged)
         self._participants.add(step.flagged, self.pipeline.account)

@@ -194,12 +194,12 @@ class Sensor:
         if batch.begins_file and rows_before(rows, self.journal.clock.time - DAY) > MAX_LATE_ROWS:  # less is a step
             _log.info("A log goes back in time, so its traffic is counted from the start again.")
             self.journal.reset()
-        before, self.journal.clock.expects_late = self.journal.pipeline.suspicious, batch.is_late
+        unlike, assessed, self.journal.clock.expects_late = self.journal.unlike, self.journal.assessed, batch.is_late
         self._judge(rows, batch.lookups)
         now = time.monotonic()
         fading, self._last_row = math.exp((self._last_row - now) / _DRIFT_SECONDS), now
-        self._recent_rows = fading * self._recent_rows + len(rows)
-        self._recent_suspicious = fading * self._recent_suspicious + self.journal.pipeline.suspicious - before
+        self._recent_rows = fading * self._recent_rows + self.journal.assessed - assessed
+        self._recent_suspicious = fading * self._recent_suspicious + self.journal.unlike - unlike
         self._connections += _ended(rows)
         if self.journal.changed and not self.sources.are_several:
             self._save()
