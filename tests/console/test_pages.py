@@ -70,10 +70,10 @@ def test_the_timeline_counts_every_incident_once(client, many):
 
 
 def test_a_bad_filter_is_explained(client):
-    for query in ("host=printer", "severity=9", "status=x", "since=soon", "cluster=-1", "page=" + "9" * 30):
+    for query in ("host=10.0.0.300", "severity=9", "status=x", "since=soon", "cluster=-1", "page=" + "9" * 30):
         page = client.get("/incidents?" + query)
         assert page.status_code == 400 and "That filter cannot be used" in page.text
-    assert client.get("/incidents.csv?host=printer").status_code == 400
+    assert client.get("/incidents.csv?host=10.0.0.300").status_code == 400
     assert client.get("/incidents/ffffffffffff").status_code == client.get("/clusters/9999").status_code == 404
 
 

@@ -303,6 +303,13 @@ def test_the_drift_of_a_run_is_that_of_its_days(company):
     assert health.drift == unlike / every > 0
 
 
+def test_the_host_filter_takes_a_device_or_a_domain(connect, company, planted):
+    beacon, client = planted("beacon-5m")[0], connect(company)
+    for name in (f" {beacon.devices[0].upper()}", beacon.domains[0]):
+        found = client.get("/incidents", params={"host": name, "status": "new"}).text
+        assert beacon.id in found and found.count('class="incident is-') < company.store.count()
+
+
 def test_a_note_does_not_overwrite_another_persons(client, scan):
     seen = re.search('name="seen" value="(.*?)"', client.get(f"/incidents/{scan.id}").text)[1]
     assert client.post(f"/incidents/{scan.id}", data={"note": "mine", "seen": seen}).status_code == 200

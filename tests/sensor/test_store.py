@@ -49,7 +49,7 @@ def test_filters_agree_with_plain_python(store):
             assert counts == {level: within.count(level) for level in (1, 2, 3)}
 
 
-@pytest.mark.parametrize("filters", [{"host": "printer"}, {"severity": "grave"}, {"status": "old"}])
+@pytest.mark.parametrize("filters", [{"host": "10.0.0.300"}, {"severity": "grave"}, {"status": "old"}])
 def test_a_wrong_filter_is_an_error(store, filters):
     with pytest.raises(UsageError):
         store.count(**filters)

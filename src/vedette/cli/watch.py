@@ -144,7 +144,7 @@ def incidents(
         str | None, Argument(metavar="[INCIDENT]", help="An id, or the start of one, to show in detail.")
     ] = None,
     state: State = None,
-    host: Annotated[str | None, Option(metavar="ADDRESS", help="Only those of this host or network.")] = None,
+    host: Annotated[str | None, Option(metavar="H", help="Only those of this address, network or name.")] = None,
     severity: Annotated[list[str] | None, Option(metavar="high|medium|low", help="Repeatable.")] = None,
     status: Annotated[list[str] | None, Option(metavar="new|true|false|allowed", help="Repeatable.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="A time in UTC, or how long ago, as 24h.")] = None,

@@ -14,7 +14,8 @@ from vedette.detectors.roles import Role
 from vedette.errors import UsageError
 from vedette.kernels.addresses import parse_addresses
 from vedette.store import role_names
-from vedette.store.history import in_network, parse_host
+from vedette.store.filters import parse_host
+from vedette.store.history import in_network
 
 PAGE = 100
 NO_ROLE = "none"

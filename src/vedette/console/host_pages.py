@@ -20,7 +20,8 @@ from vedette.names.addresses import describe_addresses
 from vedette.names.domains import describe_domains
 from vedette.names.owners import Owners
 from vedette.store import near_misses, role_names
-from vedette.store.history import parse_domain, parse_host
+from vedette.store.filters import parse_host
+from vedette.store.history import parse_domain
 from vedette.store.history_profiles import DeviceProfile, Profiles, Side, are_addresses, is_address
 from vedette.store.history_summary import RARE
 

@@ -13,7 +13,8 @@ from vedette.console.links import Links
 from vedette.errors import UsageError
 from vedette.names.domains import describe_domains
 from vedette.sources.times import moment
-from vedette.store.history import parse_domain, parse_host
+from vedette.store.filters import parse_host
+from vedette.store.history import parse_domain
 
 AROUND = timedelta(minutes=5)  # of a single time
 

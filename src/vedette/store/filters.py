@@ -1,8 +1,9 @@
 """Filters on stored incidents, as SQL."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
-from ipaddress import IPv4Address, IPv6Address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from typing import Any
 
 from vedette.errors import UsageError
@@ -12,6 +13,7 @@ STATUSES = ("new", "true", "false", "allowed")
 DEVICE, DOMAIN, FINDING = "device", "domain", "finding"  # the kinds of name that incidents are filed under
 DERIVED = ("device", "destination", "finding", "rule", "subject")  # the filters that read derived tables
 
+Network = IPv4Network | IPv6Network
 Test = tuple[str, list[Any]]
 
 
@@ -29,12 +31,11 @@ def where(
     until: datetime | float | None = None,
 ) -> Test:
     tests: list[Test] = [("1", [])]
-    if host:
-        try:
-            ip_network(host.strip(), strict=False)
-        except ValueError:
-            raise UsageError(f"{host!r} is not an address or a network, such as 10.0.0.5 or 10.0.0.0/24") from None
-    for kind, parties in ((DEVICE, host), (DEVICE, device), (DOMAIN, destination)):
+    if host and isinstance(parse_host(host), str):
+        tests.append(_any([_involving(kind, [host]) for kind in (DEVICE, DOMAIN)]))
+    elif host:
+        tests.append(_involving(DEVICE, [host]))
+    for kind, parties in ((DEVICE, device), (DOMAIN, destination)):
         if parties:
             tests.append(_involving(kind, _several(parties)))
     if finding:
@@ -55,6 +56,21 @@ def where(
         if value not in (None, ""):
             tests.append((test, [value.timestamp() if isinstance(value, datetime) else value]))
     return _joined(" AND ", tests)
+
+
+def parse_host(given: str) -> Network | str:
+    """A network, perhaps of one address, or a device's name."""
+    host = given.strip().lower()
+    try:
+        network = ip_network(host, strict=False)
+    except ValueError:
+        if re.fullmatch(r"([0-9.]*|.*::.*)(/\d*)?", host):
+            raise UsageError(
+                f"{host!r} is not an address, a network or a device, such as 10.0.0.5, 10.0.0.0/24 or laptop-7"
+            ) from None
+        return host
+    mapped = network.num_addresses == 1 and getattr(network[0], "ipv4_mapped", None)
+    return ip_network(mapped) if mapped else network
 
 
 def address_key(address: IPv4Address | IPv6Address) -> bytes:
@@ -87,6 +103,10 @@ def _involving(kind: str, parties: list[str]) -> Test:
     if exact := [test for test in (by_name, by_address) if test[1]]:
         sql, values = _joined(" UNION ALL ", exact)
         tests.append((f"n IN ({sql})", values))
+    return _any(tests)
+
+
+def _any(tests: list[Test]) -> Test:
     sql, values = _joined(" OR ", tests)
     return f"({sql})", values
 

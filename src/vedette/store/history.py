@@ -19,13 +19,12 @@ from vedette.errors import UsageError, VedetteError
 from vedette.incidents.incident import Incident
 from vedette.store import history_files as layout
 from vedette.store.database import Database
+from vedette.store.filters import Network, parse_host
 from vedette.store.history_files import CONNECTIONS, IDENTITY, LOOKUPS, MEMBERS, NAME_OF, SCHEMAS, File
 from vedette.store.history_limits import present_hour
 
 _READ_TOGETHER = 1_000_000  # stored rows, of whole hours
 _PAGE_TOGETHER = 400_000  # the same between two looks at the clock
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
@@ -249,21 +248,6 @@ def of_incident(query: Query, incident: Incident) -> Query:
     since = max(_microseconds(query.since, 0) / SECOND, incident.start - 1)
     until = min(_microseconds(query.until, 1 << 62) / SECOND, incident.end + 1)
     return replace(query, since=since, until=until) if since < until else query
-
-
-def parse_host(given: str) -> Network | str:
-    """A network, perhaps of one address, or a device's name."""
-    host = given.strip().lower()
-    try:
-        network = ipaddress.ip_network(host, strict=False)
-    except ValueError:
-        if re.fullmatch(r"([0-9.]*|.*::.*)(/\d*)?", host):
-            raise UsageError(
-                f"{host!r} is not an address, a network or a device, such as 10.0.0.5, 10.0.0.0/24 or laptop-7"
-            ) from None
-        return host
-    mapped = network.num_addresses == 1 and getattr(network[0], "ipv4_mapped", None)
-    return ipaddress.ip_network(mapped) if mapped else network
 
 
 def parse_domain(given: str) -> str:

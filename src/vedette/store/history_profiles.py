@@ -14,7 +14,8 @@ import polars as pl
 from vedette.kernels.addresses import parse_addresses
 from vedette.names.domains import describe_domains
 from vedette.store import history_summary as summary
-from vedette.store.history import Query, in_network, parse_domain, parse_host
+from vedette.store.filters import parse_host
+from vedette.store.history import Query, in_network, parse_domain
 from vedette.store.history_files import CONNECTIONS
 from vedette.store.history_index import Snapshot
 from vedette.store.history_summary import (

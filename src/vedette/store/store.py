@@ -76,12 +76,12 @@ class Health:
 class Store(Database):
     """Any number of readers may work beside a writer.
 
-    The filters are `host` (an address or a network, among all that took part), `severity` (1 to 3 or a name,
+    The filters are `host` (an address, a network or a name, of any that took part), `severity` (1 to 3 or a name,
     or a list of them), `status` (one or a list), `cluster`, and `since` and `until` (datetimes, or seconds since the
-    epoch), which take the incidents that overlap that time. `device` and `destination` are like `host`, but also take a
-    device's name or a domain with its subdomains, or a list; `finding` takes behaviours, and `rule` the id of
-    one that gives them their status. `subject` is a list, as for `device`, of which they must be about one.
-    None or "" is no filter.
+    epoch), which take the incidents that overlap that time. `device` and `destination` are like `host`, but take a
+    list too, and a name is only a device's, or only a domain with its subdomains; `finding` takes behaviours, and
+    `rule` the id of one that gives them their status. `subject` is a list, as for `device`, of which they must be about
+    one. None or "" is no filter.
     """
 
     _completed = ""  # what `complete` last saw
