@@ -18,7 +18,7 @@ from tests.traffic import connections
 from vedette import Detector, read
 from vedette.account import Account
 from vedette.connections import STATES
-from vedette.console import search_pages, traffic
+from vedette.console import role_words, search_pages, traffic
 from vedette.console.device_map import map_devices
 from vedette.console.links import STATE_MEANINGS, Links
 from vedette.console.state import ConsoleState
@@ -172,6 +172,12 @@ def test_a_slow_search_goes_on_by_itself_and_states_explain_themselves(company, 
     state.focus()
     assert STATE_MEANINGS[wanted["state"][-1]].long in state.evaluate(meaning)
     assert set(STATE_MEANINGS) == set(STATES)
+
+
+def test_no_two_roles_are_suggested_the_same_name():
+    said = ["9 devices that serve https", "2 devices that serve printing", "1 device that serves https, ssh"]
+    roles = [Role(number, int(words[0]), words, []) for number, words in enumerate(said, 1)]
+    assert role_words.captions(roles) == {1: "Web servers A", 2: "Printers", 3: "Web server B"}
 
 
 def test_naming_a_role_and_a_stale_tab(company, browse, connect):

@@ -51,7 +51,7 @@ def listing(request: PageRequest) -> Response:
         atlas=roles.map,
         named={role: entry.name for role, entry in named.items()},
         unmatched=[entry.name for entry in names if entry not in named.values()],
-        captions={role.id: role_words.caption(role) for role in roles.all},
+        captions=role_words.captions(roles.all),
         deeds={role.id: role_words.deeds(role) for role in roles.all},
         editions={role.id: _edition(role) for role in roles.all},
         waiting=[sum(waiting.get(device, 0) for device in mark.devices) for mark in marks],

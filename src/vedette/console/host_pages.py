@@ -61,7 +61,7 @@ def device(request: PageRequest) -> Response:
         search_as=own[0] if len(own) == len(profile.addresses) == 1 else profile.name,
         coverage=coverage,
         role=role,
-        role_title=role and (entry.name if entry else role_words.caption(role)),
+        role_title=role and (entry.name if entry else role_words.captions(roles.all)[role.id]),
         deeds=role and role_words.deeds(role),
         server_names=reached_as[:_NAMES].to_list(),
         peers=[other for other in role.devices if other not in (profile.name, *own)][:_PEERS] if role else [],

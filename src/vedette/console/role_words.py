@@ -1,6 +1,8 @@
 """A role in a defender's words, for as long as nobody has named it."""
 
 import re
+from collections import defaultdict
+from string import ascii_uppercase
 
 from vedette.detectors.roles import Role
 
@@ -25,8 +27,25 @@ def deeds(role: Role) -> str:
     return re.sub(r"[\w-]+", lambda word: _SERVICES.get(word[0], word[0]), text)
 
 
-def caption(role: Role) -> str:
-    """As "SSH admins" or "File server"."""
+def captions(roles: list[Role]) -> dict[int, str]:
+    """By id. Roles that would have the same one are lettered, the largest first."""
+    alike = defaultdict(list)
+    for role in roles:
+        alike[_noun(role)].append(role)
+    return {
+        role.id: noun + "s" * (role.size != 1) + (f" {_letters(place)}" if len(some) > 1 else "")
+        for noun, some in alike.items()
+        for place, role in enumerate(some)
+    }
+
+
+def _letters(place: int) -> str:
+    """A to Z, then AA."""
+    return ascii_uppercase[place % 26] * (1 + place // 26)
+
+
+def _noun(role: Role) -> str:
+    """As "SSH admin" or "File server"."""
     parts = role.behaviour.split("; ")
     verb, _, rest = parts[0].replace("machines by ", "").partition(" ")
     services = rest.split(", ")
@@ -39,4 +58,4 @@ def caption(role: Role) -> str:
         noun = "Domain PC" if "browse" in parts else "Domain member"
     else:
         noun = "Web user" if verb == "browse" else "Other device"
-    return noun + "s" * (role.size != 1)
+    return noun
