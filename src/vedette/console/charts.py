@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-DAY = 86400
+HOUR, DAY = 3600, 86400
 _STEPS = (60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 14 * DAY, 28 * DAY)
 _MAX_BARS, _MIN_BARS, _MAX_TICKS = 72, 14, 7
 _NARROW_TICKS = 4

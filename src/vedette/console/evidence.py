@@ -8,6 +8,7 @@ import polars as pl
 
 from vedette.connections import SECOND, Traffic
 from vedette.console.background import Job
+from vedette.console.charts import HOUR
 from vedette.console.plots import Plot, plot
 from vedette.console.state import ConsoleState
 from vedette.console.traffic import Coverage, StoredTraffic
@@ -25,7 +26,6 @@ MAX_READ = 2_000_000  # rows for one incident
 LISTED, DESTINATIONS, USERS = 50, 3, 5  # connections; destinations; the other devices that use each
 FEW_ROWS, _FEW_FILES = 200_000, 200  # a page waits for so much of the history to be read
 _OF_MANY = ("scan", "sweep", "generated-domains")  # no single one of their many destinations matters
-_HOUR = 3600
 
 
 class Shown(NamedTuple):
@@ -54,7 +54,7 @@ class Context(NamedTuple):
 def begin(state: ConsoleState, incident: Incident, home: Home) -> tuple[Job[Shown], Job[Context]]:
     """Begin to read both."""
     wanted, grown = needed(incident), (incident.start, incident.end, incident.connections)
-    own = layout.extent(state.store, wanted.since // _HOUR, wanted.until // _HOUR)
+    own = layout.extent(state.store, wanted.since // HOUR, wanted.until // HOUR)
     whole, traffic = layout.extent(state.store), state.traffic
     return (
         state.background.begin(

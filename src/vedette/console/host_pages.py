@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from vedette import text
 from vedette.console import charts, role_words
+from vedette.console.charts import HOUR
 from vedette.console.links import are_local
 from vedette.console.request import PageRequest
 from vedette.console.traffic import Coverage
@@ -27,7 +28,6 @@ from vedette.store.history_summary import RARE
 
 SHOWN, MAX_SHOWN = 10, 500  # rows of a table; and once `all` names it
 _PEERS, _NAMES, _NEAR_MISSES = 24, 4, 5  # that are listed
-_HOUR = 3600
 
 
 class Table(NamedTuple):
@@ -173,8 +173,8 @@ def _chart(
     """Over the whole history, so that a late start or an early end shows. A series adds up some sides' columns."""
     if coverage.start is None or coverage.end is None:
         return None
-    step = max(charts.step_for(coverage.end - coverage.start), _HOUR)
-    start = pl.col("hour") * _HOUR
+    step = max(charts.step_for(coverage.end - coverage.start), HOUR)
+    start = pl.col("hour") * HOUR
     bars = {edge // step * step: dict.fromkeys(series, 0.0) for edge in (coverage.start, coverage.end - 1)}
     for name, parts in series.items():
         for side, column in parts:

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from vedette.console.sensor_state import sensor_state
+from vedette.console.charts import HOUR
+from vedette.console.sensor_state import is_watching
 from vedette.errors import VedetteError
 from vedette.store import history_files as layout
 from vedette.store.history import Cursor, History, Page, Query
@@ -24,7 +25,6 @@ FEW_ROWS = 200_000  # are summarised before the console opens
 _PATIENCE = 0.03  # seconds that a page waits for the latest rows
 _RETRY_SECONDS = 60  # after summarising has failed, as on a full disk
 _STRAY_HOURS = 7 * 24  # from the rest of the traffic, beyond which a time is taken to be wrong
-_HOUR = 3600
 
 _Answer = TypeVar("_Answer")
 _log = logging.getLogger("vedette")
@@ -90,8 +90,7 @@ class StoredTraffic:
         if coverage is None or now != then:
             coverage = self._covered()
             self._coverage = now, coverage
-        health = self.store.health()
-        return coverage._replace(has_sensor=bool(health and sensor_state(health).status in ("running", "troubled")))
+        return coverage._replace(has_sensor=is_watching(self.store.health()))
 
     def usage(self, destination: str) -> Usage | None:
         """When a domain or an address was first seen, and who uses it."""
@@ -128,12 +127,12 @@ class StoredTraffic:
         hours, total, now = {file.hour for file in files}, sum(file.rows for file in files), present_hour(files)
         limits = Limits.of(self.store, {})
         if now is not None:
-            today = {hour for hour in hours if abs(hour - time.time() / _HOUR) < 24}  # as after a long pause
-            hours = today | {hour for hour in hours if -limits.age / _HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
+            today = {hour for hour in hours if abs(hour - time.time() / HOUR) < 24}  # as after a long pause
+            hours = today | {hour for hour in hours if -limits.age / HOUR - _STRAY_HOURS <= hour - now <= _STRAY_HOURS}
         lacking = sum(rows for rows in self.index.behind(snapshot).values() if rows > 0)
         return Coverage(
-            min(hours) * _HOUR if hours else None,
-            (max(hours) + 1) * _HOUR if hours else None,
+            min(hours) * HOUR if hours else None,
+            (max(hours) + 1) * HOUR if hours else None,
             sum(file.rows for file in files if file.hour not in hours),
             min(lacking / total, 1) if lacking > min(FEW_ROWS, total / 10) and total else 0,
             any(day.shed for day in snapshot.days.values()),
