@@ -310,6 +310,16 @@ def test_the_host_filter_takes_a_device_or_a_domain(connect, company, planted):
         assert beacon.id in found and found.count('class="incident is-') < company.store.count()
 
 
+def test_a_channel_that_is_labelled_as_an_attack_can_be_found_again(browse, company):
+    number = max(company.view().model.channel_clusters.ids)
+    with Detector.editing(company.model_path) as model:
+        model.label({number: "implant"})
+    page = browse(company, "/map")
+    expect(page.locator("#channels .clusters > div").first).to_contain_text("implant")
+    page.locator("#channels [data-row]").first.click()
+    expect(page).to_have_url(f"{page.root}/clusters/{number}")
+
+
 def test_a_note_does_not_overwrite_another_persons(client, scan):
     seen = re.search('name="seen" value="(.*?)"', client.get(f"/incidents/{scan.id}").text)[1]
     assert client.post(f"/incidents/{scan.id}", data={"note": "mine", "seen": seen}).status_code == 200

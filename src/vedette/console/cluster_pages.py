@@ -22,6 +22,7 @@ _TAGGED = ["new", "true"]  # the statuses of the incidents that the map counts
 def cluster_map(request: PageRequest) -> Response:
     view, store = request.state.view(), request.state.store
     summaries = list(view.summaries.values())
+    channels = [summary for number, summary in view.every_summary.items() if number not in view.summaries]
     attacks: dict[str, float] = defaultdict(float)
     for summary in summaries:
         if summary["verdict"] != NORMAL:
@@ -30,6 +31,7 @@ def cluster_map(request: PageRequest) -> Response:
         "map.html",
         attacks=sorted(attacks.items(), key=lambda attack: -attack[1]),
         summaries=summaries,
+        channels=sorted(channels, key=lambda summary: summary["verdict"] == NORMAL),
         covered=covered(summaries),
         waiting=questions(list(view.every_summary.values())),
         incidents=store.by_cluster(status=_TAGGED),
