@@ -70,6 +70,7 @@ class Summariser(ABC):
                     "labelled_by": None if label.origin == "baseline" else label.origin,
                     "suspicion": round(float(oddness + self._loudness(row)), 3),
                     "description": self._description(group["size"], row, names, parties),
+                    "also_named": {"devices": [], "destinations": []},  # these descriptions name only the busiest
                     "differences": [self._difference(name, row, usual_row) for name in names],
                     **{name: parties.get(name, []) for name in _TOP_LISTS},
                     "examples": group["examples"],

@@ -47,7 +47,7 @@ def _summary(members: pl.DataFrame, label: str | None, total: int, tops: dict[st
         "labelled_by": label and "person",
         "suspicion": round(_SUSPICION * members["score"][0], 3),
         "description": _description(members),
-        "described": {  # the names in the description, which need not be among the busiest
+        "also_named": {  # in the description, though perhaps not among the busiest
             "devices": [members["device"][0]],
             "destinations": members["destination"].unique(maintain_order=True).head(1 + _MAX_NAMED).to_list(),
         },
