@@ -6,7 +6,7 @@ import polars as pl
 from vedette.account import Account
 from vedette.connections import DAY, STEP_LAG, start_times
 from vedette.features.channels import lookup_rows
-from vedette.features.clock import DOUBTED_STEP, READING, Clock, columns_of
+from vedette.features.clock import COLUMNS, DOUBTED_STEP, Clock
 from vedette.features.home import Home
 from vedette.features.traffic import identify
 from vedette.model.data import TrafficModel
@@ -54,17 +54,17 @@ class Interleaver:
             order = np.flatnonzero(ready)[np.argsort(places[ready], kind="stable")]
             due, self._waiting, places = due[order], due.filter(~ready), places[order]
         if len(rows):
-            before = np.searchsorted(places, np.arange(len(rows)), side="right")  # lookups that precede each row
+            before = np.bincount(places, minlength=len(rows))[: len(rows)].cumsum()  # lookups that precede each row
             supplied = start_times(rows) < self._supplied_until
             rows = rows.with_columns(turn=np.arange(len(rows)) + before, sees_lookups=supplied)
             self._clock = Clock(Account(), int(clock[-1]), int(offsets[-1]))
         if not len(places):
             return rows, pl.DataFrame()
-        placed, readings = places[places < len(rows)], np.zeros(len(places), READING)
-        readings["clock"][: len(placed)], readings["clock_offset"][: len(placed)] = clock[placed], offsets[placed]
-        readings["doubted"] = start_times(due) + readings["clock_offset"] > readings["clock"] + DOUBTED_STEP
-        readings[len(placed) :] = self._clock.add(due[len(placed) :])
-        asked = identify(lookup_rows(due), home).with_columns(columns_of(readings))
+        placed = places[places < len(rows)]
+        doubted = start_times(due)[: len(placed)] + offsets[placed] > clock[placed] + DOUBTED_STEP
+        own = self._clock.add(due[len(placed) :])
+        readings = map(np.append, (clock[placed], offsets[placed], doubted), own)
+        asked = identify(lookup_rows(due), home).with_columns(*map(pl.Series, COLUMNS, readings))
         return rows, asked.with_columns(turn=places + np.arange(len(places)), position=places.astype(np.uint32))
 
     def rest(self, home: Home) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from vedette.kernels.addresses import host_ids, parse_addresses
 from vedette.kernels.index import combine, distinct
 from vedette.kernels.jit import kernel
 from vedette.kernels.table import mix
-from vedette.kernels.words import as_bytes
+from vedette.kernels.texts import text_at, views_of
 from vedette.names.domains import describe_domains
 
 _DOMAIN_FACTS = {
@@ -35,7 +35,7 @@ class Ids:
 
     def of_names(self, names: pl.Series) -> np.ndarray:
         ids = np.empty(len(names), np.uint64)
-        _hash(*as_bytes(names), np.uint64(self.seed), ids)
+        _hash(*views_of(names), np.uint64(self.seed), ids)
         return ids
 
     def of(self, texts: pl.Series) -> np.ndarray:
@@ -105,13 +105,12 @@ def _domain_facts(names: pl.Series, ids: Ids) -> list[pl.Series | pl.Expr]:
 
 
 @kernel(_nrt=False)
-def _hash(text: np.ndarray, lengths: np.ndarray, seed: np.uint64, ids: np.ndarray) -> None:
-    start = 0
-    for row in range(len(lengths)):
-        state, word = mix(seed + np.uint64(lengths[row])), np.uint64(0)
-        for place in range(lengths[row]):
-            word = word << np.uint64(8) | np.uint64(text[start + place])
+def _hash(views: np.ndarray, buffers: np.ndarray, seed: np.uint64, ids: np.ndarray) -> None:
+    for row in range(len(ids)):
+        text = text_at(views, buffers, row)
+        state, word = mix(seed + np.uint64(len(text))), np.uint64(0)
+        for place in range(len(text)):
+            word = word << np.uint64(8) | np.uint64(text[place])
             if place % 8 == 7:
                 state = mix(state ^ word) + seed
         ids[row] = mix(state ^ word)
-        start += lengths[row]

@@ -8,12 +8,14 @@ an offset is added to their times, and the stream's clock carries on from where 
 
 import math
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from vedette.account import Account
 from vedette.connections import DAY, HOUR, MINUTE, SECOND, STEP_LAG, STEP_ROWS, end_times, start_times
+from vedette.kernels.index import read_only
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.records import to_frame, to_records
 from vedette.text import span
@@ -42,16 +44,18 @@ _STATE = np.dtype(
         ("stepped_at", np.int64), ("former_offset", np.int64),  # of the latest step back
     ]
 )  # fmt: skip
-READING = np.dtype(
-    [
-        ("clock", np.int64), ("clock_offset", np.int64), ("doubted", np.bool_),
-        ("era", np.uint32),  # windows count rows of different eras apart
-        ("lead", np.int64),  # of the row's start over the time that its era has reached
-        ("event", np.uint8), ("amount", np.int64),
-    ],
-    align=True,
-)  # fmt: skip
+_EVENT = np.dtype([("row", np.int64), ("kind", np.int64), ("amount", np.int64)])
 _WILD, _GAP, _SET_BACK, _RETURNED = range(1, 5)  # events; a wild one's amount is rows, the others' is time
+
+
+class Readings(NamedTuple):
+    """The COLUMNS, and what only the windows need, each with a value per row."""
+
+    clock: np.ndarray
+    clock_offset: np.ndarray
+    doubted: np.ndarray
+    era: np.ndarray  # windows count rows of different eras apart
+    lead: np.ndarray  # of the row's start over the time that its era has reached
 
 
 class Clock:
@@ -71,15 +75,18 @@ class Clock:
         """About how many came in the last three hours."""
         return float(self._state["recent"][0])
 
-    def add(self, rows: pl.DataFrame) -> np.ndarray:
-        """A READING for each row. Interim rows leave the clock alone."""
-        interim = rows["partial"].to_numpy(writable=True) if "partial" in rows else np.zeros(len(rows), np.bool_)
-        readings, starts = np.zeros(len(rows), READING), np.array(start_times(rows))
-        ends = np.array(end_times(rows))
+    def add(self, rows: pl.DataFrame) -> Readings:
+        """Interim rows leave the clock alone."""
+        interim = rows["partial"].to_numpy() if "partial" in rows else np.zeros(len(rows), np.bool_)
+        starts, ends = read_only(start_times(rows), np.int64), read_only(end_times(rows), np.int64)
         ignored = interim | (ends < self.time - TRUSTED_STEP) if self.expects_late else interim
-        _advance(self._state, starts, ends, ignored, readings)
-        for place in np.flatnonzero(readings["event"]):
-            self._tell(int(readings["event"][place]), int(readings["amount"][place]), int(starts[place]))
+        readings = Readings(
+            *(np.empty(len(rows), kind) for kind in (np.int64, np.int64, np.bool_, np.uint32, np.int64))
+        )
+        events = np.empty(len(rows), _EVENT)
+        count = _advance(self._state, starts, ends, read_only(ignored, np.bool_), events, *readings)
+        for row, kind, amount in events[:count].tolist():
+            self._tell(kind, amount, int(starts[row]))
         return readings
 
     def state(self) -> pl.DataFrame:
@@ -102,17 +109,17 @@ class Clock:
             self.account.count("steps of the clock forward again", place=f"by {length}, to {when}")
 
 
-def columns_of(readings: np.ndarray) -> list[pl.Series]:
-    return [pl.Series(name, readings[name].copy()) for name in COLUMNS]
-
-
 def on_stream_time(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows with `ts` as their `clock` counts, so that times from before and after a step can be compared."""
     if "clock_offset" not in rows:
         rows = rows.with_columns(clock_offset=pl.lit(0, pl.Int64), doubted=False)
-    start = start_times(rows) + rows["clock_offset"].to_numpy()
-    clock = np.where((clock := rows["clock"].to_numpy()) == NEVER, start, clock)
-    late = clock - end_times(rows) - rows["clock_offset"].to_numpy()
+    start, clock = start_times(rows), rows["clock"].to_numpy()
+    offset = rows["clock_offset"].to_numpy()
+    if not offset.any() and clock.min(initial=0) != NEVER and (clock - start).max(initial=0) <= MAX_LATE:
+        return rows
+    start = start + offset
+    clock = np.where(clock == NEVER, start, clock)
+    late = clock - end_times(rows) - offset
     start = pl.Series(start + late * (late > MAX_LATE)).cast(rows.schema["ts"])
     return rows.with_columns(ts=start, clock=pl.Series(clock))
 
@@ -128,26 +135,34 @@ def stretches(times: pl.Series) -> pl.DataFrame:
 
 
 @kernel(_nrt=False)
-def _advance(state: np.ndarray, starts: np.ndarray, ends: np.ndarray, interim: np.ndarray, out: np.ndarray) -> None:
-    clock = state[0]
+def _advance(
+    state: np.ndarray, starts: np.ndarray, ends: np.ndarray, interim: np.ndarray, events: np.ndarray,
+    now: np.ndarray, offset: np.ndarray, doubted: np.ndarray, era: np.ndarray, lead: np.ndarray,
+) -> int:  # fmt: skip
+    """Returns the number of `events`."""
+    clock, count = state[0], 0
     for row in range(len(starts)):
-        reading = out[row]
+        event = events[count]
+        event.row, event.kind = row, 0
         if not interim[row]:
             if starts[row] + clock.offset > clock.now + TRUSTED_STEP:
-                _take_early(clock, starts[row], reading)
+                _take_early(clock, starts[row], event)
             if starts[row] + clock.offset <= clock.now + TRUSTED_STEP:
-                _take(clock, starts[row] + clock.offset, ends[row] + clock.offset, reading)
+                _take(clock, starts[row] + clock.offset, ends[row] + clock.offset, event)
+        if event.kind:
+            count += 1
         time = starts[row] + clock.offset
-        reading.clock, reading.clock_offset, reading.era = clock.now, clock.offset, clock.era
-        reading.lead = time - clock.now if clock.now != NEVER else 0
-        if reading.lead > DOUBTED_STEP:
-            reading.doubted = clock.recent >= 3
+        now[row], offset[row], era[row], doubted[row] = clock.now, clock.offset, clock.era, False
+        lead[row] = time - clock.now if clock.now != NEVER else 0
+        if lead[row] > DOUBTED_STEP:
+            doubted[row] = clock.recent >= 3
             if not interim[row]:
-                reading.era, reading.lead = clock.eras, time - clock.era_start
+                era[row], lead[row] = clock.eras, time - clock.era_start
+    return count
 
 
 @helper
-def _take_early(clock: np.record, start: int, reading: np.record) -> None:
+def _take_early(clock: np.record, start: int, event: np.record) -> None:
     """A row that is over a minute ahead. The clock may follow it, and perhaps only part of the way."""
     time, previous = start + clock.offset, clock.unconfirmed
     clock.late_rows = 0
@@ -156,7 +171,7 @@ def _take_early(clock: np.record, start: int, reading: np.record) -> None:
         if _has_returned(clock, agreed):
             back = min(clock.offset - clock.former_offset, agreed - clock.now)
             if clock.offset - clock.former_offset > STEP_LAG:
-                reading.event, reading.amount = _RETURNED, back
+                event.kind, event.amount = _RETURNED, back
             clock.offset, clock.stepped_at, clock.witnesses = clock.offset - back, NEVER, 0
             time = start + clock.offset
             _move(clock, agreed - back)
@@ -164,7 +179,7 @@ def _take_early(clock: np.record, start: int, reading: np.record) -> None:
             _move(clock, agreed)
         elif _is_confirmed(clock, time):
             if clock.recent >= _BUSY:
-                reading.event, reading.amount = _GAP, agreed - clock.now
+                event.kind, event.amount = _GAP, agreed - clock.now
             clock.era, witnesses, clock.witnesses = clock.eras, clock.witnesses, 0
             _move(clock, agreed)
             clock.recent += witnesses - 1
@@ -194,12 +209,12 @@ def _has_returned(clock: np.record, time: int) -> bool:
 
 
 @helper
-def _take(clock: np.record, time: int, end: int, reading: np.record) -> None:
+def _take(clock: np.record, time: int, end: int, event: np.record) -> None:
     """A row that is on time, or late."""
     clock.recent += 1
     if time >= clock.now:
-        if clock.witnesses and not reading.event:
-            reading.event, reading.amount = _WILD, clock.witnesses
+        if clock.witnesses and not event.kind:
+            event.kind, event.amount = _WILD, clock.witnesses
         clock.unconfirmed, clock.witnesses = NEVER, 0
         _move(clock, time)
     if end >= clock.now - TRUSTED_STEP:
@@ -215,7 +230,7 @@ def _take(clock: np.record, time: int, end: int, reading: np.record) -> None:
     if is_large or (clock.late_rows >= SMALL_STEP_ROWS and clock.late_end - clock.late_since > SMALL_STEP_SPAN):
         step = clock.now - clock.late_start
         if is_large:
-            reading.event, reading.amount = _SET_BACK, step
+            event.kind, event.amount = _SET_BACK, step
         clock.stepped_at, clock.former_offset, clock.offset = clock.now, clock.offset, clock.offset + step
         clock.unconfirmed, clock.witnesses, clock.late_rows = NEVER, 0, 0
 

@@ -99,37 +99,59 @@ class Encoder:
 
     def blocks(self, rows: pl.DataFrame) -> Iterator[np.ndarray]:
         """The same, a few rows at a time, so that they are still in the processor's cache when they are used."""
-        values, codes = self.values(rows), np.empty((len(self.vocabulary), len(rows)), np.int32)
+        numbers, codes = self.scaled(rows), self.codes(rows)
         heights = np.zeros((len(codes), max(map(len, self.heights), default=0)), np.float32)
-        for place, name in enumerate(self.vocabulary):
-            codes[place], heights[place, : len(self.heights[place])] = self._codes(rows[name]), self.heights[place]
-        units, lows, gains = np.array([self.units, self.lows, self.gains], np.float32)
-        signed = not values.min(initial=0) >= 0
+        for place, own in enumerate(self.heights):
+            heights[place, : len(own)] = own
         for start in range(0, len(rows), BLOCK):
-            numbers = values[:, start : start + BLOCK] / units[:, None]
-            if self.scaling == "log" and signed:
-                np.copysign(np.log1p(np.abs(numbers)), numbers, out=numbers)
-            elif self.scaling == "log":
-                np.log1p(numbers, out=numbers)
-            vectors = np.zeros((numbers.shape[1], self.starts[-1]), np.float32)
-            _assemble(numbers, lows, gains, codes, start, heights, self.starts, self.categories == "one-hot", vectors)
+            vectors = np.zeros((min(BLOCK, len(rows) - start), self.starts[-1]), np.float32)
+            _assemble(numbers, codes, start, heights, self.starts, self.categories == "one-hot", vectors)
             if self.scaling == "unit":
                 vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
             yield vectors
+
+    def scaled(self, rows: pl.DataFrame) -> np.ndarray:
+        """The numbers as vectors hold them, but for "unit" scaling: float32, shape (numbers, rows)."""
+        numbers = np.empty((len(self.numbers), len(rows)), np.float32)
+        scales = np.array([self.units, self.lows, self.gains], np.float32).T
+        for out, name, median, (unit, low, gain) in zip(numbers, self.numbers, self.medians, scales, strict=True):
+            _fill(out, rows[name], median)
+            if unit != 1:
+                out /= unit
+            if self.scaling == "log" and out.min(initial=0) >= 0:
+                np.log1p(out, out=out)
+            elif self.scaling == "log":
+                np.copysign(np.log1p(np.abs(out)), out, out=out)
+            if low:
+                out -= low
+            out *= gain
+        return numbers
+
+    def codes(self, rows: pl.DataFrame) -> np.ndarray:
+        """Each category's place in its vocabulary: uint32, shape (categorical columns, rows)."""
+        codes = np.empty((len(self.vocabulary), len(rows)), np.uint32)
+        for out, name in zip(codes, self.vocabulary, strict=True):
+            out[:] = self._codes(rows[name])
+        return codes
+
+    def squared_gaps(self, vectors: np.ndarray) -> list[np.ndarray]:
+        """For each categorical column, what each code adds to the squared distance: shape (codes, vectors)."""
+        gaps = []
+        for heights, start, end in zip(
+            self.heights, self.starts[len(self.numbers) :], self.starts[len(self.numbers) + 1 :], strict=False
+        ):
+            own = np.diag(heights) if self.categories == "one-hot" else np.array(heights)[:, None]
+            gaps.append(
+                np.square(own.astype(np.float32)[:, None] - vectors[:, start:end], dtype=np.float64).sum(axis=2)
+            )
+        return gaps
 
     def values(self, rows: pl.DataFrame) -> np.ndarray:
         """The numbers in their own units: float32, shape (numbers, rows)."""
         values = np.empty((len(self.numbers), len(rows)), np.float32)
         for out, name, median in zip(values, self.numbers, self.medians, strict=True):
-            column = rows[name]
-            if not column.dtype.is_numeric() and column.null_count() < len(column):
-                raise VedetteError(
-                    f"column {column_name(name)!r} holds text, but the model was trained on numbers there"
-                )
-            if column.has_nulls():
-                column = column.cast(pl.Float64).fill_null(median)
-            out[:] = column.cast(pl.Float32).to_numpy()
-        return np.clip(values, -_MAX_VALUE, _MAX_VALUE, out=values)
+            _fill(out, rows[name], median)
+        return values
 
     def _codes(self, column: pl.Series) -> np.ndarray:
         """Each value's place in the vocabulary; one past its end for a value that training did not show."""
@@ -140,17 +162,28 @@ class Encoder:
         return column.to_physical().fill_null(len(known)).to_numpy()
 
 
+def _fill(out: np.ndarray, column: pl.Series, median: float) -> None:
+    if not column.dtype.is_numeric() and column.null_count() < len(column):
+        raise VedetteError(
+            f"column {column_name(column.name)!r} holds text, but the model was trained on numbers there"
+        )
+    if column.has_nulls() or column.dtype not in (pl.Float32, pl.Int64):
+        column = column.cast(pl.Float64).fill_null(median).cast(pl.Float32)
+    out[:] = column.to_numpy()
+    np.clip(out, -_MAX_VALUE, _MAX_VALUE, out=out)
+
+
 @kernel(_nrt=False)
 def _assemble(
-    numbers: np.ndarray, lows: np.ndarray, gains: np.ndarray, codes: np.ndarray, first: int, heights: np.ndarray,
+    numbers: np.ndarray, codes: np.ndarray, first: int, heights: np.ndarray,
     starts: np.ndarray, one_hot: bool, vectors: np.ndarray,
 ) -> None:  # fmt: skip
     for top in range(0, len(vectors), _TILE):
         tile = vectors[top : top + _TILE]
         for column in range(len(numbers)):
-            values, low, gain = numbers[column, top:], lows[column], gains[column]
+            values = numbers[column, first + top :]
             for row in range(len(tile)):
-                tile[row, column] = (values[row] - low) * gain
+                tile[row, column] = values[row]
         for column in range(len(codes)):
             own, start = codes[column, first + top :], starts[len(numbers) + column]
             for row in range(len(tile)):

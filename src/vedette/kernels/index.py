@@ -35,11 +35,15 @@ class Index:
         return np.append(values, np.array(default, values.dtype)).take(self.find(keys))
 
 
+def read_only(column: Column, dtype: type) -> np.ndarray:
+    """The one kind of array that a kernel is compiled for. Such data is not copied."""
+    values = np.ascontiguousarray(column.to_numpy() if isinstance(column, pl.Series) else column, dtype).view()
+    values.flags.writeable = False
+    return values
+
+
 def as_keys(ids: Column) -> np.ndarray:
-    """The one type that kernels are compiled for. Such data is not copied."""
-    keys = np.ascontiguousarray(ids.to_numpy() if isinstance(ids, pl.Series) else ids, np.uint64).view()
-    keys.flags.writeable = False
-    return keys
+    return read_only(ids, np.uint64)
 
 
 def hashes(column: pl.Series) -> np.ndarray:

@@ -20,7 +20,7 @@ def _prefetch(typing_context: Any, items: Any, index: Any) -> Any:
         for_reading, keep_close, as_data = map(cgutils.int32_t, (0, 3, 1))
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         size = context.get_abi_sizeof(array.data.type.pointee)
-        for offset in {*range(0, size, CACHE_LINE), size - 1 if size > 8 else 0}:
+        for offset in {*range(0, size, CACHE_LINE), size - 1 if CACHE_LINE % size else 0}:
             builder.call(function, [builder.gep(item, [cgutils.intp_t(offset)]), for_reading, keep_close, as_data])
 
     return types.void(items, types.int64), generate

@@ -1,9 +1,8 @@
-"""Text for kernels. A text that is read 8 or 64 bytes at a time must have at least that many."""
+"""Reading a text 8 or 64 bytes at a time. It must have at least that many."""
 
 from typing import Any
 
 import numpy as np
-import polars as pl
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -11,13 +10,6 @@ from numba.extending import intrinsic
 from vedette.kernels.jit import helper
 
 _WORD, _BYTES = ir.IntType(64), ir.VectorType(ir.IntType(8), 64)
-
-
-def as_bytes(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The texts end to end in UTF-8, and the length of each. A null is empty."""
-    texts = texts.fill_null("") if texts.has_nulls() else texts
-    joined = np.frombuffer(texts.str.join("").cast(pl.Binary).item(), np.uint8)
-    return joined, texts.str.len_bytes().to_numpy(writable=True)
 
 
 def _load(context: Any, builder: Any, array_type: Any, arguments: Any, kind: Any) -> Any:
@@ -55,15 +47,22 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
 
 lowest_bit: Any = intrinsic(_lowest_bit)
 count_bits: Any = intrinsic(_count_bits)
-_unchecked_word_at: Any = intrinsic(_word_at)
+word_inside: Any = intrinsic(_word_at)  # `text[at : at + 8]` as a little-endian number, unchecked
 _unchecked_matches: Any = intrinsic(_matches)
 
 
 @helper
-def word_at(text: np.ndarray, at: int) -> np.uint64:
-    """`text[at : at + 8]` as a little-endian number."""
-    inside = min(at, len(text) - 8)
-    return _unchecked_word_at(text, inside) >> np.uint64(8 * (at - inside))
+def word_before(text: np.ndarray, end: int) -> np.uint64:
+    """`text[end - 8 : end]` as a little-endian number. What lies before the text reads as anything."""
+    inside = max(end - 8, 0)
+    return word_inside(text, inside) << np.uint64(8 * (inside + 8 - end) & 63)
+
+
+@helper
+def last_bytes(word: np.uint64, count: int) -> np.uint64:
+    """The word with all but its last `count` bytes cleared."""
+    half = np.uint64(4 * min(max(count, 0), 8))
+    return word & ~(~np.uint64(0) >> half >> half)
 
 
 @helper

@@ -34,6 +34,10 @@ class Nearest(NamedTuple):
     prototype: np.ndarray
     distance: np.ndarray
 
+    @classmethod
+    def none(cls, rows: int) -> "Nearest":
+        return cls(np.full(rows, -1), np.full(rows, FAR, np.float32))
+
 
 @dataclass(frozen=True)
 class Clusters:
@@ -80,7 +84,7 @@ class Clusters:
 
         def nearest(vectors: np.ndarray) -> Nearest:
             if not len(places):
-                return Nearest(np.full(len(vectors), -1), np.full(len(vectors), FAR, np.float32))
+                return Nearest.none(len(vectors))
             index, distance = search(vectors)
             return Nearest(places[index], distance)
 

@@ -51,7 +51,7 @@ def describe_addresses(addresses: pl.Series) -> pl.DataFrame:
 
 def _sortable(parsed: np.ndarray) -> np.ndarray:
     """Addresses as big-endian byte strings, which NumPy orders as it would the 128-bit numbers."""
-    return parsed.astype(">u8").view("S16").ravel()
+    return np.ascontiguousarray(parsed, ">u8").view("S16").ravel()
 
 
 @cache

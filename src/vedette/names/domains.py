@@ -12,7 +12,7 @@ import polars as pl
 
 from vedette.kernels.index import distinct
 from vedette.kernels.jit import helper, kernel
-from vedette.kernels.words import as_bytes
+from vedette.kernels.texts import text_at, views_of
 from vedette.names.lists import Index, cached_index, warning_list
 
 DOMAIN_SCHEMA = pl.Schema(
@@ -56,7 +56,7 @@ def describe_domains(names: pl.Series) -> pl.DataFrame:
 
 def _describe(names: pl.Series, index: Index) -> pl.DataFrame:
     names = names.str.to_lowercase().str.strip_suffix(".")
-    length, flags, hashes = _split(*_as_bytes(names), index["rule_hashes"], index["rule_flags"])
+    length, flags, hashes = _split(*views_of(names), index["rule_hashes"], index["rule_flags"])
     order, place = np.argsort(hashes), np.empty(len(hashes), np.int64)  # in order, a search stays in the cache
     place[order] = np.searchsorted(index["popular_hashes"], hashes[order]).clip(max=len(index["popular_hashes"]) - 1)
     listed = (index["popular_hashes"][place] == hashes) & (flags > 0)  # resolvers' lists hold leaked private names too
@@ -73,12 +73,6 @@ def _describe(names: pl.Series, index: Index) -> pl.DataFrame:
     )
 
 
-def _as_bytes(names: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The names end to end, and where each one ends."""
-    text, lengths = as_bytes(names)
-    return text, np.cumsum(lengths, dtype=np.int64)
-
-
 @cache
 def _index() -> Index:
     return cached_index(_build_index)
@@ -86,11 +80,11 @@ def _index() -> Index:
 
 def _build_index() -> Index:
     rules = _rules()
-    hashes = _hashes(*_as_bytes(pl.Series(list(rules))))
+    hashes = _hashes(*views_of(pl.Series(list(rules))))
     order = np.argsort(hashes)
     rule_hashes, rule_flags = hashes[order], np.array(list(rules.values()), np.uint8)[order]
     listed = [
-        (tier, _split(*_as_bytes(pl.Series(warning_list(name)).str.to_lowercase()), rule_hashes, rule_flags)[2])
+        (tier, _split(*views_of(pl.Series(warning_list(name)).str.to_lowercase()), rule_hashes, rule_flags)[2])
         for tier, names in enumerate(RANK_TIERS.values())
         for name in names
     ]
@@ -136,32 +130,33 @@ def _last_at_most(values: np.ndarray, value: np.uint64) -> int:
 
 
 @kernel
-def _hashes(text: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    hashes = np.full(len(ends), _FNV_OFFSET)
-    for row in range(len(ends)):
-        for at in range(ends[row] - 1, (ends[row - 1] if row else 0) - 1, -1):
+def _hashes(views: np.ndarray, buffers: np.ndarray) -> np.ndarray:
+    hashes = np.full(len(views), _FNV_OFFSET)
+    for row in range(len(views)):
+        text = text_at(views, buffers, row)
+        for at in range(len(text) - 1, -1, -1):
             hashes[row] = _hashed(hashes[row], text[at])
     return hashes
 
 
 @kernel
 def _split(
-    text: np.ndarray, ends: np.ndarray, rule_hashes: np.ndarray, rule_flags: np.ndarray
+    views: np.ndarray, buffers: np.ndarray, rule_hashes: np.ndarray, rule_flags: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each name's domain: its length in characters, the bits of the rules above it, and its hash."""
     lengths, flags, hashes = (
-        np.zeros(len(ends), np.int64),
-        np.zeros(len(ends), np.uint8),
-        np.zeros(len(ends), np.uint64),
+        np.zeros(len(views), np.int64),
+        np.zeros(len(views), np.uint8),
+        np.zeros(len(views), np.uint64),
     )
-    for row in range(len(ends)):
-        start = ends[row - 1] if row else 0
+    for row in range(len(views)):
+        text = text_at(views, buffers, row)
         state, characters, labels = _FNV_OFFSET, 0, 0
         wanted, above = 2, 0  # the domain's count of labels, by the longest rule so far; the bits of the rules so far
-        for at in range(ends[row] - 1, start - 1, -1):
+        for at in range(len(text) - 1, -1, -1):
             state = _hashed(state, text[at])
             characters += text[at] & 0xC0 != 0x80  # UTF-8 continuation bytes start no character
-            if at > start and text[at - 1] != _DOT:
+            if at and text[at - 1] != _DOT:
                 continue
             labels += 1
             place = _last_at_most(rule_hashes, state)

@@ -76,7 +76,7 @@ class _Index:
 
 def _network_ids(parsed: np.ndarray, prefix: int) -> np.ndarray:
     mask = np.array(divmod((1 << 128) - (1 << 128 - prefix), 1 << 64), np.uint64)
-    return host_ids(np.ascontiguousarray(parsed & mask))
+    return host_ids(parsed & mask)
 
 
 def _spread(values: pl.Series, distinct: pl.Series, places: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ everything normal. The higher counts, or under a per-row budget the two are `poo
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -59,30 +60,33 @@ class Scorer(ABC):
         score, known, match = self.judge(rows)
         attacks, likeliest, probabilities = self._likeliest_attack(match)
         verdict = pl.Series("verdict", [*attacks, None], pl.String)[np.where(known, likeliest, len(attacks))]
-        cluster = pl.Series("cluster", self.model.clusters.owners[match.prototype])
+        cluster = pl.Series("cluster", self.model.clusters.owners.take(match.prototype))
         classes = [cheapest_class(attacks, likeliest, probabilities)] if cup else []
         return pl.DataFrame([pl.Series("score", score, pl.Float32), cluster, verdict, *classes])
 
     def _match(self, rows: pl.DataFrame) -> Match:
-        clusters = self.model.clusters
-        searches = clusters.search(clusters.normal), clusters.search(~clusters.normal)
-        vectors = self.model.encoder.blocks(rows)
-        blocks = (self._match_block(block, *(search(block) for search in searches)) for block in vectors)
-        normal, from_normal, attack, from_attack, distance, probabilities, doubt = map(
-            np.concatenate, zip(*blocks, strict=True)
-        )
+        normal, from_normal, attack, from_attack, distance, probabilities, doubt = self._measure(rows)
         nearer = from_attack < from_normal
         prototype = np.where(nearer, attack, normal)
         nearness = 2 * from_normal / np.maximum(from_normal + from_attack, 1e-12)
         nearness = np.where(nearer, np.maximum(nearness, 1), np.minimum(nearness, 0.999))  # despite rounding
         opinion = np.sqrt(doubt / self.model.thresholds.doubt) if self.model.classifier else nearness
-        by_person = clusters.by_person[prototype]
+        by_person = self.model.clusters.by_person.take(prototype)
         return Match(prototype, by_person, attack, from_attack, nearness, opinion, probabilities, distance)
 
-    def _match_block(self, vectors: np.ndarray, normal: Nearest, attack: Nearest) -> tuple[np.ndarray, ...]:
-        classifier = self.model.classifier
-        predicted = classifier.predict(vectors) if classifier else (np.empty(0), np.empty(0))
-        return *normal, *attack, self._distance(vectors, normal), *predicted
+    def _measure(self, rows: pl.DataFrame) -> Iterable[np.ndarray]:
+        """The `Nearest` normal and attack prototypes, the `distance` from normal, and what `_predict` gives."""
+        clusters = self.model.clusters
+        search_normal, search_attacks = clusters.search(clusters.normal), clusters.search(~clusters.normal)
+
+        def measure(vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+            normal = search_normal(vectors)
+            return *normal, *search_attacks(vectors), self._distance(vectors, normal), *self._predict(vectors)
+
+        return map(np.concatenate, zip(*map(measure, self.model.encoder.blocks(rows)), strict=True))
+
+    def _predict(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.model.classifier.predict(vectors) if self.model.classifier else (np.empty(0), np.empty(0))
 
     def _distance(self, vectors: np.ndarray, normal: Nearest) -> np.ndarray:
         return normal.distance
@@ -97,7 +101,7 @@ class Scorer(ABC):
     def _likeliest_attack(self, match: Match) -> tuple[list[str], np.ndarray, np.ndarray | None]:
         """The attacks' names, each row's place in them were it an attack, and their probabilities if there are any."""
         clusters, classifier = self.model.clusters, self.model.classifier
-        nearest = clusters.attack_codes[match.attack]
+        nearest = clusters.attack_codes.take(match.attack)
         if not classifier or (classifier.attacks == [ANY_ATTACK] and clusters.attacks):
             return clusters.attacks, nearest, None
         labelled = match.by_person & (match.nearness >= 1)

@@ -19,6 +19,7 @@ from vedette.sources.streams import count_byte
 
 _SLOW_BYTES = 1 << 18
 _NUMERIC = (Kind.NUMBER, Kind.COUNT, Kind.PORT, Kind.TIME)
+_OF_FEW_VALUES = (Kind.PROTOCOL, Kind.STATE, Kind.TRUTH)
 _INTEGER = re.compile(r"\d{1,15}")
 _FLOAT = re.compile(r" *[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 # A mark before exactly three digits may be grouping thousands, and so settles nothing.
@@ -101,7 +102,7 @@ class Parser:
         assert not isinstance(self.layout, Messages)
         typed = self.layout.typed
         if isinstance(self.layout, Delimited) and self.format.TAKES_ENUMS:
-            enums = [theirs for theirs, entry in self.format.fields.values() if entry.kind != Kind.TEXT]
+            enums = [theirs for theirs, entry in self.format.fields.values() if entry.kind in _OF_FEW_VALUES]
             typed = partial(self.layout.typed, enums=enums)
         if block and (raw := typed(block, self.types)) is not None:
             lines = pl.int_range(first_line, first_line + len(raw), eager=True).alias(LINE)

@@ -14,10 +14,11 @@ import polars as pl
 from vedette.kernels.index import distinct_keys
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
-from vedette.kernels.words import count_bits, lowest_bit, matches, word_at
+from vedette.kernels.words import count_bits, last_bytes, lowest_bit, matches, word_before
 
 _INTEGER, _FLOAT, _TEXT = range(3)
 _CHUNK_CELLS = 4096  # found at a time, so that their text is still in the processor's cache when it is read
+_SCRATCH_ROWS, _UNROLLED = 6, 12  # of `_scan`; cells in 64 bytes that are noted without asking whether they are there
 _NEWLINE, _DOT = ord("\n"), ord(".")
 _MAX_DIGITS, _MAX_EXACT = 16, 2**53  # up to which a decimal is one division of two exact floats, and so rightly rounded
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1)
@@ -33,12 +34,13 @@ def read(
         return None
     kinds = [{pl.Int64: _INTEGER, pl.Float64: _FLOAT}.get(dtype, _TEXT) for dtype in types.values()]
     wanted = np.array([list(map(names.index, types)), kinds])
-    text, ends = np.frombuffer(block, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 64, np.int64)
+    text, ends = np.frombuffer(block, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 128, np.int64)
     lines = _count_lines(text)
     # Each column's numbers, -1 where there is none; for text, each cell's hash and where it starts.
     cells, starts = np.empty((len(kinds), lines), np.int64), np.empty((len(kinds), lines), np.uint32)
-    layout = (len(names), np.uint8(ord(separator)), ord(unset) if unset else -1, _SEED)
-    if not _scan(text, *layout, wanted, ends, cells, cells.view(np.float64), starts):
+    layout = (len(names), np.uint8(ord(separator)), ord(unset) if unset else 256, _SEED)
+    scratch = np.empty((_SCRATCH_ROWS, len(ends)), np.int64)
+    if not _scan(text, *layout, wanted, ends, scratch, cells, cells.view(np.float64), starts):
         return None
     columns = []
     for name, kind, values, places in zip(types, kinds, cells, starts, strict=True):
@@ -67,17 +69,19 @@ def _count_lines(text: np.ndarray) -> int:
 @kernel(_nrt=False)
 def _scan(
     text: np.ndarray, width: int, separator: np.uint8, unset: int, seed: np.uint64, wanted: np.ndarray,
-    ends: np.ndarray, cells: np.ndarray, floats: np.ndarray, starts: np.ndarray,
+    ends: np.ndarray, scratch: np.ndarray, cells: np.ndarray, floats: np.ndarray, starts: np.ndarray,
 ) -> bool:  # fmt: skip
     """Whether every line has `width` cells and every number is plain. `ends[0]` is the end of the cell before."""
     at, row, count, ends[0] = 0, 0, 1, -1
     while at < len(text):
         while at < len(text) and count <= max(_CHUNK_CELLS, width):
             bits = matches(text, at, separator) | matches(text, at, np.uint8(_NEWLINE))
+            found, count = ends[count:], count + count_bits(bits)
             while bits:
-                ends[np.uint64(count)] = at + lowest_bit(bits)
-                bits &= bits - np.uint64(1)
-                count += 1
+                for cell in range(_UNROLLED):
+                    found[cell] = at + lowest_bit(bits)
+                    bits &= bits - np.uint64(1)
+                found = found[_UNROLLED:]
             at += 64
         rows = (count - 1) // width
         if row + rows > cells.shape[1]:
@@ -86,14 +90,17 @@ def _scan(
         for line in range(rows):
             if text[ends[(line + 1) * width]] != _NEWLINE:
                 return False
+        firsts, lasts = scratch[0, :rows], scratch[1, :rows]
         for column in range(wanted.shape[1]):
-            before, kind, is_plain = ends[wanted[0, column] :], wanted[1, column], True
-            numbers, decimals = cells[column, row : row + rows], floats[column, row : row + rows]
+            before, kind, out = ends[wanted[0, column] :], wanted[1, column], cells[column, row : row + rows]
+            for line in range(rows):
+                firsts[line], lasts[line] = before[np.uint64(line * width)] + 1, before[np.uint64(line * width + 1)]
             if kind == _TEXT:
-                _read_texts(text, before, width, seed, numbers, starts[column, row:])
-            else:
-                is_plain = _read_numbers(text, before, width, unset, kind == _FLOAT, numbers, decimals)
-            if not is_plain:
+                _read_texts(text, firsts, lasts, seed, scratch, out, starts[column, row:])
+            elif kind == _INTEGER:
+                if not _read_digits(text, firsts, lasts, unset, scratch, out):
+                    return False
+            elif not _read_decimals(text, firsts, lasts, unset, scratch, out, floats[column, row:]):
                 return False
         count, row = count - rows * width, row + rows
         for cell in range(count):
@@ -101,56 +108,49 @@ def _scan(
     return row == cells.shape[1]
 
 
+# Each of these first collects every cell's last 16 bytes, so that the loop which works on them can be vectorised.
+
+
 @helper
 def _read_texts(
-    text: np.ndarray, before: np.ndarray, width: int, seed: np.uint64, hashes: np.ndarray, starts: np.ndarray
-) -> None:
+    text: np.ndarray, firsts: np.ndarray, ends: np.ndarray, seed: np.uint64, scratch: np.ndarray, hashes: np.ndarray,
+    starts: np.ndarray,
+) -> None:  # fmt: skip
+    highs, lows = scratch[2], scratch[3]
     for line in range(len(hashes)):
-        start, end = before[np.uint64(line * width)] + 1, before[np.uint64(line * width + 1)]
-        hashes[line], starts[line] = _hashed(text, start, end, seed), start
+        start, end = firsts[line], ends[line]
+        state = seed * np.uint64(end - start + 1)
+        for middle in range(start + 8, end - 8, 8):
+            state = mix(state ^ word_before(text, middle)) + seed
+        hashes[line], starts[line] = state, start
+        highs[line], lows[line] = word_before(text, end - 8), word_before(text, end)
+    for line in range(len(hashes)):
+        length = ends[line] - firsts[line]
+        state = mix(np.uint64(hashes[line]) ^ last_bytes(np.uint64(highs[line]), length - 8)) + seed
+        hashes[line] = mix(state ^ last_bytes(np.uint64(lows[line]), length))
 
 
-@helper
-def _read_numbers(
-    text: np.ndarray, before: np.ndarray, width: int, unset: int, is_float: bool, out: np.ndarray, floats: np.ndarray
+@helper(forceinline=False)
+def _read_digits(
+    text: np.ndarray, firsts: np.ndarray, ends: np.ndarray, unset: int, scratch: np.ndarray, out: np.ndarray
 ) -> bool:
-    """`floats` is the same memory as `out`."""
+    """Whether each cell has 1 to 16 digits, or is empty or `unset`, which gives -1."""
+    highs, lows, faults = scratch[2], scratch[3], 0
     for line in range(len(out)):
-        start, end = before[np.uint64(line * width)] + 1, before[np.uint64(line * width + 1)]
-        if is_float:
-            floats[line] = _decimal(text, start, end)
-        else:
-            out[line] = _digits(text, start, end)
-        if out[line] < 0:
-            if end > start and (end - start > 1 or text[start] != unset):
-                return False
-            out[line] = -1
-    return True
+        highs[line], lows[line] = word_before(text, ends[line] - 8), word_before(text, ends[line])
+    for line in range(len(out)):
+        length = ends[line] - firsts[line]
+        high, low = _eight_digits(highs[line], length - 8), _eight_digits(lows[line], length)
+        is_blank = (length == 0) | (length == 1) & (lows[line] >> 56 == unset)
+        faults += (not is_blank) & ((high | low < 0) | (length > _MAX_DIGITS))
+        out[line] = -1 if is_blank else high * 10**8 + low
+    return not faults
 
 
 @helper
-def _hashed(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64:
-    state = seed * np.uint64(end - start + 1)
-    while end - start > 8:
-        state, start = mix(state ^ word_at(text, start)) + seed, start + 8
-    return mix(state ^ word_at(text, start) << np.uint64(64 - 8 * (end - start))) if end > start else state
-
-
-@helper
-def _digits(text: np.ndarray, start: int, end: int) -> int:
-    """The number that 1 to 16 digits spell; negative for anything else."""
-    if end - start <= 8:
-        return _eight_digits(text, start, end) if end > start else -1
-    if end - start > _MAX_DIGITS:
-        return -1
-    high, low = _eight_digits(text, start, end - 8), _eight_digits(text, end - 8, end)
-    return high * 10**8 + low if high | low >= 0 else -1
-
-
-@helper
-def _eight_digits(text: np.ndarray, start: int, end: int) -> int:
-    """Neighbouring digits are joined in pairs, then fours, then eights, all within one word."""
-    word = (word_at(text, start) ^ _EACH_BYTE * np.uint64(ord("0"))) << np.uint64(64 - 8 * (end - start))
+def _eight_digits(last: int, count: int) -> int:
+    """The number in a word's last bytes, or -1. Neighbouring digits are joined in pairs, then fours, then eights."""
+    word = last_bytes(np.uint64(last) ^ _EACH_BYTE * np.uint64(ord("0")), count)
     above_nine = (word + _EACH_BYTE * np.uint64(0x80 - 10) | word) & _EACH_BYTE * np.uint64(0x80)
     word = word * np.uint64(10 << 8 | 1) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
     word = word * np.uint64(100 << 16 | 1) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
@@ -158,15 +158,26 @@ def _eight_digits(text: np.ndarray, start: int, end: int) -> int:
 
 
 @helper
-def _decimal(text: np.ndarray, start: int, end: int) -> float:
-    """The value of digits with at most one point between them; negative for anything else."""
-    point = min(start + lowest_bit(matches(text, start, np.uint8(_DOT))), end)
-    places = max(end - point - 1, 0)
-    whole, fraction = _digits(text, start, point), _digits(text, point + 1, end) if point < end else 0
-    if whole | fraction < 0 or point - start + places > _MAX_DIGITS:
-        return -1
-    scaled = whole * _POWERS[places] + fraction
-    return scaled / _POWERS[places] if scaled <= _MAX_EXACT else -1
+def _read_decimals(
+    text: np.ndarray, firsts: np.ndarray, ends: np.ndarray, unset: int, scratch: np.ndarray, out: np.ndarray,
+    floats: np.ndarray,
+) -> bool:  # fmt: skip
+    """The same for digits with at most one point between them. `floats` is the same memory as `out`."""
+    points, fractions, faults = scratch[4, : len(out)], scratch[5, : len(out)], 0
+    for line in range(len(out)):
+        points[line] = min(firsts[line] + lowest_bit(matches(text, firsts[line], np.uint8(_DOT))), ends[line])
+    faults += not _read_digits(text, firsts, points, unset, scratch, out)
+    for line in range(len(out)):
+        faults += ends[line] - firsts[line] - (points[line] < ends[line]) > _MAX_DIGITS
+        firsts[line] = min(points[line] + 1, ends[line])
+    if faults or not _read_digits(text, firsts, ends, unset, scratch, fractions):
+        return False
+    for line in range(len(out)):
+        whole, fraction, power = out[line], fractions[line], _POWERS[np.uint64(ends[line] - firsts[line])]
+        scaled = whole * power + max(fraction, 0)
+        faults += (points[line] < ends[line]) & (whole | fraction < 0) | (scaled > _MAX_EXACT)
+        floats[line] = scaled / power
+    return not faults
 
 
 @kernel

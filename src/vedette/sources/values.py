@@ -16,6 +16,7 @@ from vedette.connections import PROTOCOL_NUMBERS, SCHEMA, STATES
 # What stands for "no value", in lower case.
 BLANKS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)"]
 MAX_COUNT = 2**53  # the last whole number that a float holds exactly
+KERNEL_ROWS = 8000  # from which a column is worth loading Numba for
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
@@ -81,12 +82,21 @@ def counts(column: pl.Series, decimal: str | None = None, highest: int = MAX_COU
 def addresses(column: pl.Series) -> pl.Series:
     """IP addresses, each in its one spelling (RFC 5952). An IPv4 address mapped into IPv6 is written as IPv4."""
     column = column.cast(pl.String)
-    distinct = column.unique().drop_nulls()
+    distinct = _without_ipv4(column).unique().drop_nulls()
     others = distinct.filter(~distinct.str.contains(_IPV4))
     colons, shortened = others.str.count_matches(":", literal=True), others.str.contains("::", literal=True)
     others = others.filter(~(others.str.contains(_IPV6) & ((shortened & (colons < 7)) | (~shortened & (colons == 7)))))
     respelled = {text: spelled for text in others if (spelled := address(text.strip())) != text}
     return column.replace(respelled) if respelled else column
+
+
+def _without_ipv4(column: pl.Series) -> pl.Series:
+    """Of a long column, only the texts that are not rightly spelled IPv4 addresses."""
+    if len(column) < KERNEL_ROWS:
+        return column
+    from vedette.kernels.addresses import ipv4_numbers  # which loads Numba
+
+    return column.filter(ipv4_numbers(column) == 0)
 
 
 def address_lists(lists: pl.Series) -> pl.Series:

@@ -97,7 +97,7 @@ class Format:
     DERIVES: ClassVar[tuple[str, ...]] = ("service", "label")  # columns that `convert` adds to the fields
     TAKES_COLUMNS: ClassVar[bool] = False  # whether --columns renames its fields
     BY_COLUMNS: ClassVar[bool] = False  # whether `settle` and `fits` go by the columns alone, and not by their values
-    TAKES_ENUMS: ClassVar[bool] = False  # whether `relevant` can do with an Enum for a field that is not TEXT
+    TAKES_ENUMS: ClassVar[bool] = False  # whether `relevant` can do with an Enum for a protocol, a state or a truth
     FOOTER: ClassVar[str | None] = None  # a pattern for lines that are not rows, and are no fault
     # For messages in a stream of others:
     MARK: ClassVar[str] = ""  # a pattern for its lines

@@ -1,0 +1,65 @@
+"""A column of text for kernels, read where Polars keeps it.
+
+Each text has a view of two words. The first four bytes are its length. A text of up to 12 bytes follows at once; for a
+longer one, the second word holds the number of a buffer and a place in that. See "Variable-size Binary View Layout" in
+the Arrow Columnar Format.
+"""
+
+from typing import Any
+
+import nanoarrow
+import numpy as np
+import polars as pl
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from vedette.kernels.jit import helper
+from vedette.kernels.words import word_inside
+
+_MAX_INLINE = 12
+_HALF, _LOW_HALF = np.uint64(32), np.uint64(0xFFFFFFFF)
+
+
+def views_of(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The `views`, which keep the text in memory, and the addresses of the `buffers`. A null is empty."""
+    texts = texts.cast(pl.String) if texts.dtype != pl.String else texts
+    if texts.is_empty():
+        return np.frombuffer(b"", np.uint64).reshape(0, 2), np.zeros(1, np.uint64)
+    (array,) = nanoarrow.c_array_stream((texts.fill_null("") if texts.has_nulls() else texts).rechunk())
+    assert array.schema.format == "vu"
+    views = np.frombuffer(array.view().buffer(1), np.uint64).reshape(-1, 2)[array.offset :]
+    return views, np.array([*array.buffers[2:-1], 0], np.uint64)
+
+
+def _array_at(typing_context: Any, address: Any, length: Any) -> Any:
+    """As Numba's `carray`, which takes no number for an address."""
+    kind = types.Array(types.uint8, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        array, one = context.make_array(kind)(context, builder), cgutils.intp_t(1)
+        data = builder.inttoptr(given[0], array.data.type)
+        context.populate_array(array, data=data, shape=[given[1]], strides=[one], itemsize=one, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.uint64, types.int64), generate
+
+
+_bytes_at: Any = intrinsic(_array_at)
+
+
+@helper(inline="always")  # since a helper cannot return an array of its own
+def text_at(views: np.ndarray, buffers: np.ndarray, row: int) -> np.ndarray:
+    """A row's bytes, in UTF-8. However short it is, eight bytes can be read from its start."""
+    length, place = views[row, 0] & _LOW_HALF, views[row, 1]
+    is_long = np.uint64(length > _MAX_INLINE)
+    inline = np.uint64(views.ctypes.data) + np.uint64(16 * row + 4)
+    elsewhere = buffers[(place & _LOW_HALF) * is_long] + (place >> _HALF)
+    return _bytes_at(inline + (elsewhere - inline) * is_long, np.int64(length))
+
+
+@helper
+def first_words(text: np.ndarray) -> tuple[np.uint64, np.uint64]:
+    """The first 16 bytes of a `text_at`, as little-endian numbers. Arrow pads a short text with zeros."""
+    second = min(max(len(text) - 8, 1), 8)
+    return word_inside(text, 0), word_inside(text, second) >> np.uint64(64 - 8 * second)
