@@ -106,13 +106,17 @@ def end_times(rows: Columns) -> np.ndarray:
     """When each connection ended; when it started, if the source gives no duration."""
     if "duration" not in rows:
         return start_times(rows)
-    seconds = rows["duration"].fill_null(0) if rows["duration"].has_nulls() else rows["duration"]
-    return start_times(rows) + np.rint(seconds.to_numpy() * SECOND).astype(np.int64)
+    return start_times(rows) + np.rint(filled(rows["duration"], 0).to_numpy() * SECOND).astype(np.int64)
+
+
+def filled(column: pl.Series, value: Any) -> pl.Series:
+    """As `fill_null`, which takes a turn through Polars' threads even if there is nothing to fill."""
+    return column.fill_null(value) if column.has_nulls() else column
 
 
 def places_of(chosen: pl.Series) -> np.ndarray:
     """As `arg_true`, but ten times as fast."""
-    return np.flatnonzero((chosen.fill_null(False) if chosen.has_nulls() else chosen).to_numpy())
+    return np.flatnonzero(filled(chosen, False).to_numpy())
 
 
 def confirmed_clock(times: np.ndarray) -> np.ndarray:
@@ -129,12 +133,12 @@ def column_name(key: str) -> str:
 
 
 @cache
-def _service_by_port() -> pl.Series:
-    codes = np.full(65536, SERVICES.index("high-port"))
+def _service_by_port() -> np.ndarray:
+    codes = np.full(65536, SERVICES.index("high-port"), np.uint8)
     codes[:1024] = SERVICES.index("low-port")
     for code, ports in enumerate(SERVICE_PORTS.values()):
         codes[list(ports)] = code
-    return pl.Series(SERVICES, dtype=SCHEMA["service"]).gather(codes)
+    return codes
 
 
 def conform(frame: pl.DataFrame) -> pl.DataFrame:
@@ -142,20 +146,36 @@ def conform(frame: pl.DataFrame) -> pl.DataFrame:
 
     Columns outside the schema follow, unchanged.
     """
-    frame = frame.cast({name: SCHEMA[name] for name in frame.columns if name in SCHEMA and name != "service"})
-    proto, kind = pl.col("proto"), SCHEMA["service"]
-    service = (
-        pl.when(proto.is_in(WITH_PORTS))
-        .then(_service_by_port()[frame["dst_port"]])
-        .when(proto != "icmp")
-        .then(pl.lit("other", kind))
-        .when(pl.col("src_port").is_in(_ECHO_TYPES))
-        .then(pl.lit("ping", kind))
-        .otherwise(pl.lit("icmp", kind))
-    )
-    frame = frame.with_columns(service=service, label="label" if "label" in frame else pl.lit(None, pl.String))
-    known = [name for name in SCHEMA if name in frame]
-    return frame.select(*known, pl.exclude(known))
+    given = {column.name: column for column in frame.get_columns() if column.name != "service"}
+    columns = {name: given.pop(name).cast(kind) for name, kind in SCHEMA.items() if name in given}
+    proto, ports = columns["proto"].to_physical().to_numpy(), filled(columns["dst_port"], 0).to_numpy()
+    codes = _service_by_port().take(ports)
+    if len(others := np.flatnonzero(proto >= len(WITH_PORTS))):
+        is_echo = np.isin(columns["src_port"].to_numpy()[others], _ECHO_TYPES)
+        icmp = np.where(is_echo, SERVICES.index("ping"), SERVICES.index("icmp"))
+        codes[others] = np.where(proto[others] == PROTOCOLS.index("icmp"), icmp, SERVICES.index("other"))
+    columns["service"] = from_codes("service", codes, SCHEMA["service"])
+    columns.setdefault("label", nulls("label", len(frame)))
+    return pl.DataFrame([*(columns[name] for name in SCHEMA if name in columns), *given.values()])
+
+
+def from_codes(name: str, codes: np.ndarray, kind: Any) -> pl.Series:
+    """An Enum column, from each value's place among the categories."""
+    return _categories(kind)[codes].alias(name)
+
+
+@cache
+def _categories(kind: pl.Enum) -> pl.Series:
+    return kind.categories.cast(kind)
+
+
+def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """As `drop`, for columns that need not be there, and ten times as fast."""
+    return pl.DataFrame([column for column in rows.get_columns() if column.name not in names])
+
+
+def nulls(name: str, count: int, kind: Any = pl.String) -> pl.Series:
+    return pl.Series(name, [None], kind).new_from_index(0, count)
 
 
 _TIME: Any = SCHEMA["ts"]

@@ -46,8 +46,9 @@ def compiles(tmp_path, monkeypatch):
     parsed = np.ones((1, 2), np.uint64)
 
     def compiles():
-        host_ids = kernel(addresses.host_ids.py_func)
-        assert host_ids(parsed) == addresses.host_ids(parsed)
+        host_ids, ids = kernel(addresses._host_ids.py_func), np.zeros(1, np.uint64)
+        host_ids(*parsed.T, ids)
+        assert ids == addresses.host_ids(parsed)
         return not host_ids.stats.cache_hits
 
     return compiles

@@ -134,7 +134,7 @@ class Pipeline:
     def assessed(
         self, source: Input, *, partial: bool = False, cup: bool = False, ids: bool = False
     ) -> Iterator[Traffic]:
-        """Every row with its features and score, and the lookups. Reading, windows and scoring overlap in threads."""
+        """Every row with its features and score, and the lookups. Reading and scoring each have a thread."""
         if not self.model.on_traffic:
             source.keep_tables()
         self._begin(source.kind == "connections", source.name)
@@ -144,8 +144,7 @@ class Pipeline:
         return self._overlapped(batches, cup)
 
     def _overlapped(self, batches: Iterable[Traffic], cup: bool = False) -> Iterator[Traffic]:
-        extracted = ahead(batch.map(self.extract) for batch in batches)
-        return ahead(batch.map(lambda rows: self.assess(rows, cup=cup)) for batch in extracted)
+        return ahead(batch.map(lambda rows: self.assess(self.extract(rows), cup=cup)) for batch in ahead(batches))
 
     def feed(self, batch: pl.DataFrame, lookups: pl.DataFrame | None = None) -> Step:
         """One batch of a stream that the caller reads."""

@@ -80,7 +80,7 @@ class Table:
         if not len(self._values):
             return np.full(len(rows), default, np.float64)
         keys = combine(*(rows[renamed.get(name, name)] for name in self._keys))
-        return self._index.values(keys, self._values, default)
+        return np.append(self._values, default).take(self._index.find(keys))
 
 
 class Known:
@@ -116,7 +116,9 @@ class Known:
         roles = np.append(self._devices["role"].to_numpy(), np.int32(self._common_role))  # type: ignore[arg-type]
         new = (place < 0) & bool(self.device_count)
         new[new] = self.responders(pl.DataFrame({"destination_key": source[new]})) == 0
-        return rows.with_columns(profile_key=np.where(place < 0, own, keys[place]), role=roles[place], new_device=new)
+        return rows.with_columns_seq(
+            profile_key=np.where(place < 0, own, keys[place]), role=roles[place], new_device=new
+        )
 
     @cached_property
     def channels(self) -> pl.DataFrame:

@@ -69,8 +69,7 @@ class BaselineBuilder:
     """Takes batches of connections or of lookups, as `Views.describe` does. `earlier` is a baseline to add to."""
 
     def __init__(self, settings: Mapping[str, Mapping[str, Any]], earlier: Baseline, account: Account) -> None:
-        self.views, self._account = Views(settings, account), account
-        self.views.use(earlier)
+        self.views, self._account = Views(settings, account, earlier), account
         self.evidence = ChannelEvidence(settings, account)
         service, age = ["proto", "port"], pl.max("days_left", "seen")
         self._frames = {

@@ -47,6 +47,7 @@ class Behaviour:
     floor: ClassVar[float] = 0  # amounts up to this are not worth keeping in the baseline
     # For speed: which of the selected rows are worth measuring.
     narrow: Callable[[Selection], np.ndarray] | None = None
+    scored_by: ClassVar[str | None] = None  # and evidence at whose 0 the score is 0, so that the row needs no scoring
 
     def __init__(self, settings: Any, shed: Shed) -> None:
         self.settings = settings

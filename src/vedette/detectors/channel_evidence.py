@@ -47,8 +47,7 @@ class ChannelEvidence:
         return strongest(rows.with_columns(pl.col("device").replace(*_renamed(baseline))))
 
     def _scored(self, baseline: Baseline) -> Iterator[pl.DataFrame]:
-        views = Views(self._settings, self._account)
-        views.use(baseline, hunting=True)
+        views = Views(self._settings, self._account, baseline, hunting=True)
         for behaviour in (each for each in views.behaviours if each.name in self._best):
             rows = self._bounded(self._best[behaviour.name]).sort("clock", "device", "destination", "port")
             rows = rows.with_columns(*views.describe(rows)).with_columns(score=behaviour.score())

@@ -32,7 +32,7 @@ class Conditions:
         self.answered = Totals(shed, ["connections"], period=settings.answered_window)
 
     def add(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(**self._resumed(rows), outage=self._outage(rows))
+        return rows.with_columns_seq(**self._resumed(rows), outage=self._outage(rows))
 
     def _resumed(self, rows: pl.DataFrame) -> dict[str, np.ndarray]:
         """A sensor forgets an idle connection, and writes each later keep-alive as a new one. This joins them."""
@@ -48,7 +48,7 @@ class Conditions:
         familiar = (pl.col("direction") == "outbound") & (pl.col("baseline_users") > 0) & ~pl.col("partial")
         just_begun = pl.col("clock") - pl.col("ts").to_physical() < self.settings.answered_window
         answered = familiar & ~pl.col("failed") & just_begun
-        marks = rows.select(familiar=familiar, answered=answered)
+        marks = rows.select_seq(familiar=familiar, answered=answered)
         marked = Selection(rows).with_columns(*marks).filter(rows["failed"] | marks["answered"])
         outage, one_key = np.zeros(len(rows), np.bool_), np.ones(len(marked), np.uint64)
         answers = self.answered.add(marked, one_key, connections=marked["answered"])["connections"]

@@ -63,11 +63,10 @@ class DeviceViews(BaseDetector):
 
     def __init__(self, model: TrafficModel, account: Account) -> None:
         super().__init__(model, account)
-        self.views, self._lookups = Views(self.settings.parts, account), Interleaver()
-        self._has_begun = False
+        self._lookups, self._has_begun = Interleaver(), False
         self._labelled = labelled_channels.LabelledChannels(model.channel_clusters)
         baseline = self._labelled.without(Baseline(**self.baseline))
-        self.views.use(baseline, hunting=self.settings.hunting)
+        self.views = Views(self.settings.parts, account, baseline, hunting=self.settings.hunting)
         self.views.thresholds = thresholds(baseline.holdout, model.budget.incidents_per_day or 1)
         self._everyday = Everyday(self.views, self.settings.loud, self.settings.loud_probes, self.settings.min_probers)
 

@@ -56,7 +56,7 @@ class Interleaver:
         if len(rows):
             before = np.bincount(places, minlength=len(rows))[: len(rows)].cumsum()  # lookups that precede each row
             supplied = start_times(rows) < self._supplied_until
-            rows = rows.with_columns(turn=np.arange(len(rows)) + before, sees_lookups=supplied)
+            rows = rows.with_columns_seq(turn=np.arange(len(rows)) + before, sees_lookups=supplied)
             self._clock = Clock(Account(), int(clock[-1]), int(offsets[-1]))
         if not len(places):
             return rows, pl.DataFrame()

@@ -75,7 +75,7 @@ class Rarity:
             has_names, places = not rows["without_names"][0], places_of(judged)
             for name, values in self._of_outbound(Selection(rows, judged), has_names).items():
                 columns[name][places] = values
-        return rows.with_columns(**columns)
+        return rows.with_columns_seq(**columns)
 
     def _of_outbound(self, rows: Selection, has_names: bool) -> dict[str, np.ndarray]:
         settings, named, proxied = self.settings, rows["named"].to_numpy(), rows["proxied"].to_numpy()

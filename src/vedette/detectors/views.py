@@ -49,7 +49,9 @@ SETTINGS |= {behaviour.name: behaviour.Settings for behaviour in BEHAVIOURS}
 class Views:
     """Stateful over one stream. Rows need the columns of `identify`, `clock`, and a `turn` to be told apart by."""
 
-    def __init__(self, settings: Mapping[str, Mapping[str, Any]], account: Account) -> None:
+    def __init__(
+        self, settings: Mapping[str, Mapping[str, Any]], account: Account, baseline: Baseline, *, hunting: bool = False
+    ) -> None:
         def shed(name: str, count: int) -> None:
             account.count(f"entries evicted by the {name} detector, commonest first: the limit is {CAPACITY:,}", count)
 
@@ -66,7 +68,7 @@ class Views:
         }
         self.tactics = Totals(own, maxima=_TACTICS)
         self._conditions = Conditions(chosen["conditions"], own)
-        self.use(Baseline())
+        self.use(baseline, hunting=hunting)
 
     def use(self, baseline: Baseline, *, hunting: bool = False) -> None:
         self.known = known = Known(baseline, self.ids, hunting=hunting)
@@ -92,11 +94,12 @@ class Views:
 
     def describe(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows as behaviours read them: with their channel, their device's profile, and their rarity."""
-        lookups, empty = "qtype" in rows, pl.lit(False)
-        if {"src_bytes", "dst_bytes"} <= set(rows.columns):
+        given = set(rows.columns)
+        lookups, empty = "qtype" in given, pl.lit(False)
+        if {"src_bytes", "dst_bytes"} <= given:
             empty = (pl.col("src_bytes") + pl.col("dst_bytes") == 0) & (pl.col("proto") == "tcp")
         empty |= (pl.col("service") == "ping") & (pl.col("direction") == "inbound")
-        rows = on_stream_time(rows.select(name for name in READ if name in rows).rechunk()).with_columns(
+        rows = on_stream_time(rows[[name for name in READ if name in given]].rechunk()).with_columns_seq(
             without_names=pl.lit("dst_name" not in rows),
             self_signed=pl.col("self_signed").fill_null(False) if "self_signed" in rows else False,
             empty=empty,
@@ -110,13 +113,13 @@ class Views:
         exposed = (rows["direction"] == "inbound").to_numpy(writable=True)
         if exposed.any():
             exposed[exposed] = self.known.exposed(Selection(rows, exposed)) > 0
-        return rows if lookups else self._conditions.add(rows.with_columns(exposed=exposed))
+        return rows if lookups else self._conditions.add(rows.with_columns_seq(exposed=exposed))
 
     def measure(self, rows: pl.DataFrame) -> Iterator[tuple[Behaviour, Selection]]:
         """For each behaviour, the `described` rows that count, with their evidence."""
         reads = "lookups" if "qtype" in rows else "connections"
         running = [one for one in self.behaviours if one.reads == reads and all(name in rows for name in one.needs)]
-        selections = rows.select(self._selections[one.name] for one in running)
+        selections = rows.select_seq(self._selections[one.name] for one in running)
         for behaviour, selected in zip(running, selections, strict=True):
             if len(chosen := Selection(rows, selected)) and behaviour.narrow:
                 chosen = chosen.filter(behaviour.narrow(chosen))
@@ -134,6 +137,8 @@ class Views:
             scores = rows.evaluate(self._scores[key])
             return rows.with_columns(score=scores).filter(scores >= KEPT)
 
+        if behaviour.scored_by and not len(rows := rows.filter(rows[behaviour.scored_by].cast(pl.Boolean))):
+            return rows
         stranger = (pl.col("direction") == "inbound") & isinstance(behaviour, Probing)
         if len(rows := kept(rows, np.zeros(len(rows)))) and behaviour.name in self._usual:  # which can only lower it
             rows = kept(rows, self.usual(behaviour.name, rows) * ~rows.evaluate(stranger).to_numpy())

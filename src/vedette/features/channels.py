@@ -77,13 +77,13 @@ def with_channels(rows: pl.DataFrame, ids: Ids) -> pl.DataFrame:
     A connection to a proxy is outbound, and its destination is the name that it asked for.
     """
     absent = {name: pl.lit(None, pl.String) for name in ("src_name", "dst_name") if name not in rows}
-    rows = rows.with_columns(service_port(), **absent, **({} if "partial" in rows else {"partial": pl.lit(False)}))
+    rows = rows.with_columns_seq(service_port(), **absent, **({} if "partial" in rows else {"partial": pl.lit(False)}))
     lookup, proxied = pl.lit("qtype" in rows), findings.proxied(rows)
     outbound = (pl.col("direction") == "outbound") | proxied
-    rows = rows.with_columns(*_domain_facts(rows["dst_name"], ids), port_key(), proxied=proxied, outbound=outbound)
-    rows = rows.with_columns(domain=pl.when(lookup | pl.col("outbound")).then("domain"))
+    rows = rows.with_columns_seq(*_domain_facts(rows["dst_name"], ids), port_key(), proxied=proxied, outbound=outbound)
+    rows = rows.with_columns_seq(domain=pl.when(lookup | pl.col("outbound")).then("domain"))
     source, target, named = ids.of_hosts(rows["src_id"]), ids.of_hosts(rows["dst_id"]), pl.col("domain").is_not_null()
-    return rows.with_columns(
+    return rows.with_columns_seq(
         device=pl.coalesce("src_name", "src_ip"),
         destination=pl.coalesce("domain", "dst_ip"),
         named=named,

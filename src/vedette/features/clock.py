@@ -120,8 +120,7 @@ def on_stream_time(rows: pl.DataFrame) -> pl.DataFrame:
     start = start + offset
     clock = np.where(clock == NEVER, start, clock)
     late = clock - end_times(rows) - offset
-    start = pl.Series(start + late * (late > MAX_LATE)).cast(rows.schema["ts"])
-    return rows.with_columns(ts=start, clock=pl.Series(clock))
+    return rows.with_columns(ts=pl.Series(start + late * (late > MAX_LATE)).cast(rows["ts"].dtype), clock=clock)
 
 
 def stretches(times: pl.Series) -> pl.DataFrame:

@@ -7,13 +7,13 @@ clipped: a value beyond training lands beyond 1, which is what novelty needs.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, pairwise
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from vedette.connections import column_name
+from vedette.connections import column_name, filled
 from vedette.errors import UsageError, VedetteError
 from vedette.features.traffic import Feature
 from vedette.kernels.jit import kernel
@@ -136,14 +136,10 @@ class Encoder:
 
     def squared_gaps(self, vectors: np.ndarray) -> list[np.ndarray]:
         """For each categorical column, what each code adds to the squared distance: shape (codes, vectors)."""
-        gaps = []
-        for heights, start, end in zip(
-            self.heights, self.starts[len(self.numbers) :], self.starts[len(self.numbers) + 1 :], strict=False
-        ):
+        gaps, edges = [], pairwise(self.starts[len(self.numbers) :])
+        for heights, (start, end) in zip(self.heights, edges, strict=True):
             own = np.diag(heights) if self.categories == "one-hot" else np.array(heights)[:, None]
-            gaps.append(
-                np.square(own.astype(np.float32)[:, None] - vectors[:, start:end], dtype=np.float64).sum(axis=2)
-            )
+            gaps.append(np.square(own.astype(np.float32)[:, None] - vectors[:, start:end]).sum(axis=2, dtype=float))
         return gaps
 
     def values(self, rows: pl.DataFrame) -> np.ndarray:
@@ -155,11 +151,13 @@ class Encoder:
 
     def _codes(self, column: pl.Series) -> np.ndarray:
         """Each value's place in the vocabulary; one past its end for a value that training did not show."""
-        known = self.vocabulary[column.name]
-        kind = pl.Enum(known)
-        if column.dtype != kind:
+        if column.dtype != (kind := self._kinds[column.name]):
             column = column.cast(pl.String).cast(kind, strict=False)
-        return column.to_physical().fill_null(len(known)).to_numpy()
+        return filled(column.to_physical(), len(self.vocabulary[column.name])).to_numpy()
+
+    @cached_property
+    def _kinds(self) -> dict[str, pl.Enum]:
+        return {name: pl.Enum(known) for name, known in self.vocabulary.items()}
 
 
 def _fill(out: np.ndarray, column: pl.Series, median: float) -> None:
@@ -168,8 +166,9 @@ def _fill(out: np.ndarray, column: pl.Series, median: float) -> None:
             f"column {column_name(column.name)!r} holds text, but the model was trained on numbers there"
         )
     if column.has_nulls() or column.dtype not in (pl.Float32, pl.Int64):
-        column = column.cast(pl.Float64).fill_null(median).cast(pl.Float32)
-    out[:] = column.to_numpy()
+        column = filled(column.cast(pl.Float64), median)
+    with np.errstate(over="ignore"):
+        out[:] = column.to_numpy()
     np.clip(out, -_MAX_VALUE, _MAX_VALUE, out=out)
 
 

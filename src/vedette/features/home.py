@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from vedette.connections import filled, from_codes
 from vedette.errors import UsageError
 from vedette.kernels.addresses import MULTICAST, Network, ends_in_255, parse_addresses, within
 
@@ -68,11 +69,13 @@ class Home:
     def directions(self, rows: pl.DataFrame, src: np.ndarray, dst: np.ndarray) -> pl.Series:
         """Each row's direction, given its parsed addresses."""
         from_inside, to_inside = within(src, self._parsed), within(dst, self._parsed)
-        if not self.stated and "src_local" in rows:
+        if not self.stated and any(
+            rows[name].any() for name in ("src_local", "dst_local") if name in rows and "src_local" in rows
+        ):
             # Zeek calls every address remote until it is told the local networks: trust rows that have a local end.
-            src_local = rows["src_local"].fill_null(False).to_numpy()
+            src_local = filled(rows["src_local"], False).to_numpy()
             if "dst_local" in rows:
-                dst_local = rows["dst_local"].fill_null(False).to_numpy()
+                dst_local = filled(rows["dst_local"], False).to_numpy()
                 said = src_local | dst_local
                 from_inside, to_inside = from_inside & ~said, np.where(said, dst_local, to_inside)
             from_inside |= src_local
@@ -82,7 +85,7 @@ class Home:
             if "dst_packets" in rows:
                 broadcast[last] &= (rows["dst_packets"].gather(last) == 0).to_numpy() | within(dst[last], MULTICAST)
         codes = np.where(broadcast, np.uint8(4), from_inside * np.uint8(2) + to_inside)
-        return DIRECTIONS.categories.cast(DIRECTIONS)[codes].alias("direction")
+        return from_codes("direction", codes, DIRECTIONS)
 
     @cached_property
     def _parsed(self) -> list[Network]:

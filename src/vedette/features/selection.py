@@ -45,7 +45,7 @@ class Selection:
         """The first name or expression must give a value for each row."""
         read = (name for expression in expressions.values() for name in expression.meta.root_names())
         columns = pl.DataFrame([self[name] for name in dict.fromkeys((*names, *read))])
-        return columns.select(*names, **expressions) if expressions else columns
+        return columns.select_seq(*names, **expressions) if expressions else columns
 
     def evaluate(self, expression: pl.Expr) -> pl.Series:
         return self.select(value=expression).to_series()
@@ -61,7 +61,7 @@ class Selection:
             rows = self._rows.collect(places)
         else:
             rows = self._rows if places is None else self._rows[places]
-        return rows.with_columns(own) if own else rows
+        return rows.with_columns_seq(own) if own else rows
 
 
 Rows = pl.DataFrame | Selection

@@ -11,14 +11,16 @@ import polars as pl
 
 from vedette.connections import DAY, SECOND, start_times
 from vedette.features.selection import Rows
-from vedette.kernels.index import AHEAD, Column, as_keys, build, combine, enter_all, probe, start
+from vedette.kernels.index import AHEAD, Column, as_keys, build, combine, enter_all, probe, read_only, start
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import prefetch
 
 CAPACITY = 1 << 20  # keys in one summary; past it, half are shed
 _FIRST_SIZE = 1 << 10
 _SPARSE = 16  # times the keys that a summary holds, at which it gives memory back
+_CACHED = 1 << 12  # keys, up to which a summary stays in the processor's cache
 USED, EPOCH = range(2)
+COUNT, MINUS_SINCE, RARITY = range(3)  # the columns that every summary has
 _ESTABLISHED = 4  # rows, after which a key is kept in preference to those seen once or twice
 
 Shed = Callable[[int], None]
@@ -70,41 +72,44 @@ class Totals:
     def _add(
         self, rows: Rows, keys: Column, values: list[Column | float], this_period: np.ndarray | None = None
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Also gives how much the last column rose, in all and in this period. `this_period` overrides the latter."""
-        # The kernel turns each row's values into its totals, in place.
-        totals = np.empty((len(self._is_max) + 2, len(rows)))
-        totals[0], totals[2] = 1, rows["rarity"].to_numpy()
-        np.divide(start_times(rows), -SECOND, out=totals[1])
-        for place, column in enumerate(values, 3):
+        """Of a single given column, also gives how much it rose in all and in this period, or takes the latter."""
+        # The count, `since`, each given column and the two rises. The kernel turns values into totals in place.
+        totals = np.empty((len(values) + 4, len(rows)))
+        for place, column in enumerate(values, 2):
             totals[place] = column.to_numpy() if isinstance(column, pl.Series) else column
-        totals[-1] = totals[-3] if this_period is None else this_period
-        keys, slots = as_keys(keys), np.empty(len(rows), np.int32)
-        given = (keys, rows["clock"].to_numpy() // self._period, rows["partial"].to_numpy(writable=True), totals, slots)
+        if this_period is not None:
+            totals[-1] = this_period
+        keys, clock, slots = as_keys(keys), read_only(rows["clock"], np.int64), np.empty(len(rows), np.int32)
+        own = read_only(start_times(rows), np.int64), read_only(rows["rarity"], np.float32)
+        given = (keys, clock, *own, read_only(rows["partial"], np.bool_), totals, this_period is not None, slots)
         first = 0
         while first < len(rows):
             table = (self._is_max, self._empty, self._index, self._keys, self._values, self._counters)
-            stop = _accumulate(first, *given, *table, self._FOLLOWS_SLOTS, self._period / SECOND)
+            stop = _accumulate(first, *given, *table, self._FOLLOWS_SLOTS, self._period)
             self._update(first, slots[first:stop])
             if (first := stop) < len(rows) and len(self) == len(self._keys):
-                self._make_room(int(keys[first]), int(given[1][first]))
+                self._make_room(int(keys[first]), int(clock[first]) // self._period)
         if len(self._keys) > _SPARSE * max(len(self), _FIRST_SIZE):
             self._rebuild(self._keys[: len(self)], self._values[: len(self)])
-        named = {"count": totals[0], "since": -totals[1]} | dict(zip(self._given, totals[3:], strict=False))
-        return named, totals[-2:]
+        return dict(zip(("count", "since", *self._given), totals, strict=False)), totals[-2:]
 
     def _update(self, first: int, slots: np.ndarray) -> None:
         """For a subclass: rows from `first` on have these slots."""
 
     def _make_room(self, key: int, epoch: int) -> None:
         """For the next row, unless it brings a new period or a known key."""
-        kept: slice | np.ndarray = slice(len(self))
         if epoch not in (self._counters[EPOCH], self._counters[EPOCH] - 1) or (self._keys == key).any():
             return
-        if len(self) >= self._capacity:
-            worth = np.maximum(self._values[:, 2], 0) * np.minimum(self._values[:, 0], _ESTABLISHED)
-            kept = np.sort(np.argsort(worth, kind="stable")[len(self) // 2 :])
-            self._shed(len(self) - len(kept))
-        self._rebuild(self._keys[kept], self._values[kept])
+        if len(self) < self._capacity:
+            self._rebuild(self._keys, self._values)
+            return
+        worth = np.maximum(self._values[:, RARITY], 0) * np.minimum(self._values[:, COUNT], _ESTABLISHED)
+        limit = np.sort(worth)[len(self) // 2]
+        kept = worth >= limit
+        kept[np.flatnonzero(worth == limit)[: len(self) // 2 - np.count_nonzero(~kept)]] = False  # the oldest
+        self._shed(len(self) // 2)
+        self._counters[USED], self._index[:] = _keep(kept, self._keys, self._values), 0
+        build(self._keys[: len(self)], self._index)
 
     def _rebuild(self, keys: np.ndarray, values: np.ndarray) -> None:
         """Pages that no key has reached yet cost nothing, so it grows in large steps."""
@@ -140,7 +145,7 @@ def _roll(
         index[probe(keys[slot], index, keys)] = 0
     kept = 0
     for slot in range(used):
-        if state[slot, width] > 0 and -state[slot, 1] >= since:
+        if state[slot, width] > 0 and -state[slot, MINUS_SINCE] >= since:
             keys[kept] = keys[slot]
             for column in range(len(empty)):
                 recent = width <= column < 2 * width
@@ -151,48 +156,73 @@ def _roll(
 
 
 @kernel(_nrt=False)
+def _keep(kept: np.ndarray, keys: np.ndarray, state: np.ndarray) -> int:
+    """Move these to the front, and count them."""
+    count = 0
+    for slot in range(len(kept)):
+        keys[count] = keys[slot]
+        for column in range(state.shape[1]):
+            state[count, column] = state[slot, column]
+        count += kept[slot]
+    return count
+
+
+@kernel(_nrt=False)
 def _accumulate(
-    first: int, wanted: np.ndarray, epochs: np.ndarray, interim: np.ndarray, totals: np.ndarray, slots: np.ndarray,
+    first: int, wanted: np.ndarray, clock: np.ndarray, starts: np.ndarray, rarity: np.ndarray, interim: np.ndarray,
+    totals: np.ndarray, has_recent: bool, slots: np.ndarray,
     is_max: np.ndarray, empty: np.ndarray, index: np.ndarray, keys: np.ndarray, state: np.ndarray, counters: np.ndarray,
-    keep_slots: bool, period: float,
+    keep_slots: bool, period: int,
 ) -> int:  # fmt: skip
     """Returns the row at which it stopped: the table is full, or with `keep_slots` a new period would move them."""
-    width = len(is_max)
+    width, is_large = len(is_max), len(keys) > _CACHED
+    begin = (counters[EPOCH] - 1) * period  # a period early, for late rows at the turn of one
     for row in range(first, len(wanted)):
-        if row + 2 * AHEAD < len(wanted):
-            prefetch(index, start(wanted[row + 2 * AHEAD], index))
-            soon = max(index[start(wanted[row + AHEAD], index)] - 1, 0)
+        place = np.uint64(row)
+        if is_large and row + 2 * AHEAD < len(wanted):
+            prefetch(index, start(wanted[place + np.uint64(2 * AHEAD)], index))
+            soon = max(index[start(wanted[place + np.uint64(AHEAD)], index)] - 1, 0)
             prefetch(keys, soon)
             prefetch(state, soon * len(empty))
             prefetch(state, soon * len(empty) + 2 * width - 1)
-        passed = epochs[row] - counters[EPOCH]
-        if passed and passed != -1:  # or else it is a late row at the turn of a period
-            # After a gap, only keys stay that began after it, while the clock still doubted it.
-            since = -np.inf if passed == 1 else (epochs[row] - 1) * period if passed > 0 else np.inf
+        if not begin <= clock[place] < begin + 2 * period:
             if keep_slots and row > first:
                 return row
-            counters[USED], counters[EPOCH] = (
-                _roll(since, width, empty, index, keys, state, counters[USED]),
-                epochs[row],
-            )
-        at = probe(wanted[row], index, keys)
+            epoch = clock[place] // period
+            passed, begin = epoch - counters[EPOCH], (epoch - 1) * period
+            # After a gap, only keys stay that began after it, while the clock still doubted it.
+            since = -np.inf if passed == 1 else begin / SECOND if passed > 0 else np.inf
+            counters[USED], counters[EPOCH] = _roll(since, width, empty, index, keys, state, counters[USED]), epoch
+        at = probe(wanted[place], index, keys)
         if not index[at]:
             if counters[USED] == len(keys):
                 return row
-            keys[counters[USED]] = wanted[row]
+            keys[counters[USED]], new = wanted[place], state[counters[USED]]
             for column in range(len(empty)):
-                state[counters[USED], column] = empty[column]
+                new[column] = empty[column]
             counters[USED] += 1
             index[at] = counters[USED]
-        slots[row], place = index[at] - 1, np.uint64(row)
-        wholes, recents = state[np.uint64(slots[row])], state[np.uint64(slots[row]), width:]
-        for column in range(width):
-            whole, recent, value = wholes[column], recents[column], totals[column, place]
-            recent_value = totals[width + 1, place] if column == width - 1 else value
+        slots[place], counts = index[at] - 1, not interim[place]
+        wholes, recents = state[np.uint64(slots[place])], state[np.uint64(slots[place]), width:]
+        minus_start = starts[place] / -SECOND
+        totals[0, place], totals[1, place] = wholes[COUNT] + 1, -max(wholes[MINUS_SINCE], minus_start)
+        if counts:
+            _count_row(wholes, minus_start, rarity[place])
+            _count_row(recents, minus_start, rarity[place])
+        for column in range(RARITY + 1, width):
+            whole, recent, value = wholes[column], recents[column], totals[column - 1, place]
+            recent_value = totals[-1, place] if has_recent else value
             new_whole = max(whole, value) if is_max[column] else whole + value
             new_recent = max(recent, recent_value) if is_max[column] else recent + recent_value
-            totals[column, place] = new_whole
-            if not interim[place]:
+            totals[column - 1, place] = new_whole
+            if width == RARITY + 2:
+                totals[-2, place], totals[-1, place] = new_whole - max(whole, 0), new_recent - max(recent, 0)
+            if counts:
                 wholes[column], recents[column] = new_whole, new_recent
-        totals[width, place], totals[width + 1, place] = new_whole - max(whole, 0), new_recent - max(recent, 0)
     return len(wanted)
+
+
+@helper
+def _count_row(totals: np.ndarray, minus_start: float, rarity: float) -> None:
+    totals[COUNT] += 1
+    totals[MINUS_SINCE], totals[RARITY] = max(totals[MINUS_SINCE], minus_start), max(totals[RARITY], rarity)

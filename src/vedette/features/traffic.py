@@ -126,7 +126,7 @@ def identify(rows: pl.DataFrame, home: Home) -> pl.DataFrame:
     src, dst = parse_addresses(rows["src_ip"]), parse_addresses(rows["dst_ip"])
     direction = home.directions(rows, src, dst)
     port = pl.when(pl.col("proto") == "icmp").then("src_port").otherwise("dst_port")
-    return rows.with_columns(
+    return rows.with_columns_seq(
         direction,
         src_id=pl.Series(host_ids(src)),
         dst_id=pl.Series(host_ids(dst)),

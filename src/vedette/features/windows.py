@@ -19,7 +19,7 @@ from vedette.kernels.index import Column, read_only
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import prefetch
 from vedette.kernels.records import to_frame, to_records
-from vedette.kernels.table import bucket, find, insert, mix, new_table, remove
+from vedette.kernels.table import bucket, find, insert, mix, new_table, remove, zeros
 
 CAPACITY = 1 << 19  # connections remembered; past it the oldest leave early
 IN_MINUTE, IN_HOUR, IN_BURST = range(3)  # the windows
@@ -73,17 +73,17 @@ class Windows:
 
     def __init__(self, account: Account, capacity: int = CAPACITY) -> None:
         self.account = account
-        self.clock, self._ring, self._events = Clock(account), np.zeros(1, _RING), np.zeros(capacity, _EVENT)
+        self.clock, self._ring, self._events = Clock(account), np.zeros(1, _RING), zeros(capacity, _EVENT)
         self._ring["seed"] = secrets.randbits(64)
-        self._identities = np.zeros(capacity + 1, _IDENTITY)  # by channel
+        self._identities = zeros(capacity + 1, _IDENTITY)  # by channel
         self._tables = (*new_table(4 * capacity, _CHANNEL), *new_table(5 * capacity, _GROUP))
 
     def add(self, frame: pl.DataFrame) -> pl.DataFrame:
         readings = self.clock.add(frame)
-        given = {column.name: column for column in frame.get_columns() if column.name in _STORED.fields}
+        given: dict[str, Column] = {name: frame[name] for name in _STORED.names or () if name in frame}
         given |= {"start": start_times(frame) + readings.clock_offset, "clock": readings.clock, "era": readings.era}
         counts = self._count(given, readings.lead, replay=False)
-        frame = frame.with_columns(*map(pl.Series, COLUMNS, readings), *map(pl.Series, COUNTS, counts))
+        frame = frame.with_columns_seq(*map(pl.Series, COLUMNS, readings), *map(pl.Series, COUNTS, counts))
         return frame if "src_bytes" in frame else frame.drop("upload_hour")
 
     def state(self) -> dict[str, pl.DataFrame]:
@@ -91,7 +91,7 @@ class Windows:
         ring = self._ring[0]
         events = self._events.take(np.arange(ring["tails"][IN_HOUR], ring["head"]) % len(self._events))
         rows = to_frame(events).with_columns(*to_frame(self._identities[events["channel"]]))
-        rows = rows.with_columns(partial=np.zeros(len(rows), np.bool_))
+        rows = rows.with_columns_seq(partial=np.zeros(len(rows), np.bool_))
         return {"clock": self.clock.state(), "events": rows.select(_STORED.names)}
 
     def restore(self, state: dict[str, pl.DataFrame]) -> None:
@@ -108,17 +108,8 @@ class Windows:
         counts, keys = np.empty((len(COUNTS), len(lead)), np.float32), np.empty((6, _CHUNK), np.uint64)
         measured = np.empty(_CHUNK, _FEATURES)
         scratch = keys, measured, measured.view(np.float32).reshape(_CHUNK, -1)
-        _slide(
-            *columns,
-            read_only(lead, np.int64),
-            replay,
-            self._ring,
-            self._events,
-            self._identities,
-            *self._tables,
-            *scratch,
-            counts,
-        )
+        state = self._ring, self._events, self._identities, *self._tables
+        _slide(*columns, read_only(lead, np.int64), replay, *state, *scratch, counts)
         what = f"connections evicted from the hourly window: the limit is {len(self._events):,}"
         self.account.count(what, int(self._ring["shed"][0]))
         self._ring["shed"] = 0
@@ -139,9 +130,8 @@ def _slide(
         _hash(src_id[top : top + size], dst_id[top:], port_id[top:], failed[top:], era[top:], ring.seed, keys)
         for at in range(size):
             row = np.uint64(top + at)
-            _fetch_for(
-                keys, min(at + _AHEAD, size - 1), min(at + 2 * _AHEAD, size - 1), channel_heads, channels, heads, groups
-            )
+            soon, later = min(at + _AHEAD, size - 1), min(at + 2 * _AHEAD, size - 1)
+            _fetch_for(keys, soon, later, channel_heads, channels, heads, groups)
             for column in (start, clock, src_bytes, lead):
                 prefetch(column, top + at + 4 * _AHEAD)
             if not partial[row]:

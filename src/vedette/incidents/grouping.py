@@ -22,7 +22,7 @@ from vedette.connections import DAY, HOUR, MINUTE, SCHEMA, WITH_PORTS, permanent
 from vedette.incidents.incident import LISTED, UNUSUAL
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.records import to_frame, to_records
-from vedette.kernels.table import find, insert, mix, new_table, remove
+from vedette.kernels.table import find, insert, mix, new_table, remove, zeros
 
 FAINT, WEAK = 0.35, 0.7
 IDLE_TIMEOUT = HOUR  # an incident ends after this silence
@@ -87,7 +87,7 @@ class Grouper:
 
     def __init__(self, account: Account, capacity: int = CAPACITY) -> None:
         self.account = account
-        self._counters, self._groups = np.array([(0, 0, secrets.randbits(64))], _COUNTERS), np.zeros(capacity, _GROUP)
+        self._counters, self._groups = np.array([(0, 0, secrets.randbits(64))], _COUNTERS), zeros(capacity, _GROUP)
         self._tables = {
             "anchors": new_table(2 * ANCHORS * capacity, _ENTRY),  # of weak groups and of strong ones
             "counted": new_table(_DISTINCT_PER_GROUP * capacity, _ENTRY),

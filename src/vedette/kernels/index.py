@@ -11,7 +11,8 @@ import polars as pl
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import prefetch
 
-AHEAD = 8  # rows by which memory is prefetched
+_CHUNK = 256  # keys that are searched for together
+AHEAD = 16  # rows by which memory is prefetched
 _SEED = secrets.randbits(63)
 
 Column = np.ndarray | pl.Series
@@ -21,23 +22,23 @@ class Index:
     """Where each of a fixed set of keys stands. Of equal keys, the first counts."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        self._keys, self._index = np.array(keys, np.uint64), np.zeros(2 << len(keys).bit_length(), np.int32)
+        self._keys, self._index = np.array(keys, np.uint64), np.zeros(4 << len(keys).bit_length(), np.int32)
         build(self._keys, self._index)
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
+    def find(self, keys: Column) -> np.ndarray:
         """The place of each key, or -1."""
-        places = np.empty(len(keys), np.int32)
+        if not len(self._keys):
+            return np.full(len(keys), -1)
+        places = np.empty(len(keys), np.intp)
         _find(as_keys(keys), self._index, self._keys, places)
         return places
-
-    def values(self, keys: np.ndarray, values: np.ndarray, default: float = 0) -> np.ndarray:
-        """For each key, its entry in `values`, or the default."""
-        return np.append(values, np.array(default, values.dtype)).take(self.find(keys))
 
 
 def read_only(column: Column, dtype: type) -> np.ndarray:
     """The one kind of array that a kernel is compiled for. Such data is not copied."""
-    values = np.ascontiguousarray(column.to_numpy() if isinstance(column, pl.Series) else column, dtype).view()
+    values: np.ndarray = np.ascontiguousarray(
+        column.to_numpy() if isinstance(column, pl.Series) else column, dtype
+    ).view()
     values.flags.writeable = False
     return values
 
@@ -53,10 +54,10 @@ def hashes(column: pl.Series) -> np.ndarray:
 
 def combine(first: Column, *others: Column | int) -> np.ndarray:
     """One key per row from several ids, of which at least one must have been hashed with a secret seed."""
-    key = np.zeros(len(first), np.uint64)
-    for each in (first, *others):
-        _mix_in(key, as_keys(np.full(len(key), each) if isinstance(each, int) else each))
-    return key
+    ids = [as_keys(np.full(len(first), each) if isinstance(each, int) else each) for each in (first, *others)]
+    keys = np.empty(len(first), np.uint64)
+    _combine(*(ids * 3)[:3], len(ids), keys)
+    return combine(keys ^ ids[3], *ids[4:]) if ids[3:] else keys
 
 
 def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,11 +109,15 @@ def build(keys: np.ndarray, index: np.ndarray) -> None:
 
 @kernel(_nrt=False)
 def _find(wanted: np.ndarray, index: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
-    for row in range(len(wanted)):
-        if row + 2 * AHEAD < len(wanted):
-            prefetch(index, start(wanted[row + 2 * AHEAD], index))
-            prefetch(keys, index[start(wanted[row + AHEAD], index)] - 1)
-        places[row] = index[probe(wanted[row], index, keys)] - 1
+    """In two passes, as most searches end at their first place, and a branch on that could not be predicted."""
+    for top in range(0, len(wanted), _CHUNK):
+        own, out = wanted[top : top + _CHUNK], places[top:]
+        for row in range(len(own)):
+            out[row] = slot = index[start(own[row], index)] - 1
+            prefetch(keys, slot)
+        for row in range(len(own)):
+            if (keys[np.uint64(max(out[row], 0))] ^ own[row]) & np.uint64(~out[row] >> 63):
+                out[row] = index[probe(own[row], index, keys)] - 1
 
 
 @kernel(_nrt=False)
@@ -128,7 +133,14 @@ def _number(keys: np.ndarray, index: np.ndarray, different: np.ndarray, firsts: 
 
 
 @kernel(_nrt=False)
-def _mix_in(keys: np.ndarray, ids: np.ndarray) -> None:
+def _combine(first: np.ndarray, second: np.ndarray, third: np.ndarray, count: int, keys: np.ndarray) -> None:
     for row in range(len(keys)):
-        key = (keys[row] ^ ids[row]) * np.uint64(0x9E3779B97F4A7C15)
-        keys[row] = key ^ key >> np.uint64(32)
+        one = _stirred(first[row])
+        two = _stirred(one ^ second[row])
+        keys[row] = one if count == 1 else two if count == 2 else _stirred(two ^ third[row])
+
+
+@helper
+def _stirred(key: np.uint64) -> np.uint64:
+    key *= np.uint64(0x9E3779B97F4A7C15)
+    return key ^ key >> np.uint64(32)

@@ -5,21 +5,28 @@ its `next` heads the list of freed nodes and its `key` counts the nodes ever use
 memory is taken only as the table fills. Keys are 64-bit hashes, mixed with a secret seed by the caller.
 """
 
+import mmap
+from contextlib import suppress
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from vedette.kernels.jit import helper
-from vedette.kernels.prefetch import CACHE_LINE
 
 LINK = [("key", np.uint64), ("next", np.uint32)]
 
 
 def new_table(capacity: int, fields: list[tuple]) -> tuple[np.ndarray, np.ndarray]:
     """`heads` and `nodes` for at most `capacity` keys, which the caller must not exceed."""
-    heads = np.zeros(1 << (capacity // 2).bit_length(), np.uint32)
-    kind = np.dtype(LINK + fields, align=True)
-    memory = np.zeros((capacity + 1) * kind.itemsize + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE  # so that a node of that size lies in one line
-    return heads, memory[start : start - CACHE_LINE].view(kind)
+    return zeros(1 << (capacity // 2).bit_length(), np.uint32), zeros(capacity + 1, np.dtype(LINK + fields, align=True))
+
+
+def zeros(count: int, dtype: DTypeLike) -> np.ndarray:
+    """For a table that may stay nearly empty. `np.zeros` often clears all of it, and need not start on a cache line."""
+    memory = mmap.mmap(-1, count * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # not every system has huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype)
 
 
 @helper

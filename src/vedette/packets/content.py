@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from vedette.kernels.jit import helper, kernel
+from vedette.kernels.table import zeros
 from vedette.packets import phrases
 from vedette.packets.memory import Record, byte
 from vedette.packets.phrases import COUNTED
@@ -35,7 +36,7 @@ class Content:
     """Follows the tracker, with a session for each place in its table."""
 
     def __init__(self, capacity: int) -> None:
-        self._sessions = np.zeros(capacity + 1, _SESSION)
+        self._sessions = zeros(capacity + 1, _SESSION)
         self._protocols = np.zeros(1 << 16, np.uint8)
         self._protocols[list(phrases.PORTS)] = list(phrases.PORTS.values())
         self._counts = np.empty((_COLUMNS, ROWS), np.uint16)

@@ -13,6 +13,7 @@ from vedette.account import Account
 from vedette.connections import NAME_COLUMNS
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.prefetch import prefetch
+from vedette.kernels.table import zeros
 from vedette.packets import fields, timers
 from vedette.packets.memory import ZERO, Record, copy
 from vedette.packets.protocols.base import (
@@ -65,8 +66,8 @@ class Dissector:
         self._message, self._scratch = np.zeros(1, MESSAGE), np.zeros(SCRATCH, np.uint8)
         self._message["decrypted"] = -1
         self._faults = np.zeros((len(PROTOCOLS), len(_FAULTS)), np.int64)
-        self._streams = np.zeros(2 * (capacity + 1), STREAM)
-        self._tables = (self._streams, *new_windows(), np.zeros(fields.MAX_CELLS, fields.CELL))
+        self._streams = zeros(2 * (capacity + 1), STREAM)
+        self._tables = (self._streams, *new_windows(), zeros(fields.MAX_CELLS, fields.CELL))
         self._reports, self._reported = np.empty(_ITEMS, REPORT), np.empty(_BYTES, np.uint8)
         self._lines, self._text = np.empty(_ITEMS, fields.LINE), np.empty(_BYTES, np.uint8)
         self._found: list[tuple[np.ndarray, pl.Series]] = []

@@ -15,6 +15,7 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.connections import LEASE_SCHEMA, LOOKUP_SCHEMA, SECOND, conform
+from vedette.kernels.table import zeros
 from vedette.packets import fragments
 from vedette.packets.content import Content
 from vedette.packets.decoding import BLOCK, Batch, Decoder, first_time
@@ -55,7 +56,7 @@ class CaptureReader:
         self._partial, self._community_id = partial, community_id
         self._seed = np.uint64(secrets.randbits(64))
         self._tracker = Tracker(capacity, partial=partial)
-        self._datagrams = np.zeros(fragments.SLOTS, fragments.DATAGRAM)
+        self._datagrams = zeros(fragments.SLOTS, fragments.DATAGRAM)
         self._content = Content(capacity) if content else None
         self._dissector = Dissector(capacity, account, self._seed)
         self._needed = np.zeros(0, np.uint8)

@@ -1,11 +1,9 @@
 """The tracker's connections as columns of the schema."""
 
-from functools import cache
-
 import numpy as np
 import polars as pl
 
-from vedette.connections import PROTOCOL_NUMBERS, PROTOCOLS, SCHEMA, SECOND
+from vedette.connections import PROTOCOL_NUMBERS, PROTOCOLS, SCHEMA, SECOND, from_codes
 from vedette.kernels.jit import kernel
 from vedette.packets.community import community_ids
 from vedette.packets.connection import payload_bytes, state_of
@@ -26,8 +24,8 @@ def columns_of(rows: np.ndarray, *, community_id: bool) -> dict[str, pl.Series]:
     columns = {
         "ts": pl.Series(ts).cast(SCHEMA["ts"]),
         "duration": pl.Series(duration),
-        "proto": _categories("proto").gather(codes[0]),
-        "state": _categories("state").gather(codes[1]),
+        "proto": from_codes("proto", codes[0], SCHEMA["proto"]),
+        "state": from_codes("state", codes[1], SCHEMA["state"]),
     }
     for role, end in enumerate(("src", "dst")):
         columns[f"{end}_ip"] = lines(address_lines(addresses[role]))
@@ -37,13 +35,6 @@ def columns_of(rows: np.ndarray, *, community_id: bool) -> dict[str, pl.Series]:
         sctp = (columns["proto"] == "sctp").arg_true()  # its id takes in ports, which are not read
         columns["community_id"] = lines(community_ids(rows)).scatter(sctp, None)
     return columns
-
-
-@cache
-def _categories(column: str) -> pl.Series:
-    kind = SCHEMA[column]
-    assert isinstance(kind, pl.Enum)
-    return kind.categories.cast(kind)
 
 
 @kernel(_nrt=False)

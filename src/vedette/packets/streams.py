@@ -7,6 +7,7 @@ a message is incomplete or a segment has come early. Where segments overlap, the
 import numpy as np
 
 from vedette.kernels.jit import helper
+from vedette.kernels.table import zeros
 from vedette.packets.memory import Record, byte
 
 WINDOW = 1 << 14  # bytes of a stream held at once: a TLS record
@@ -32,7 +33,7 @@ _WINDOW = np.dtype([(name, "i8") for name in ("stream", "next_free", "filled", "
 
 def new_windows() -> tuple[np.ndarray, np.ndarray]:
     """The windows, and their bytes. Each has WINDOW bytes of the stream, then as many that say which have arrived."""
-    return np.zeros(MAX_WINDOWS + 1, _WINDOW), np.zeros((MAX_WINDOWS + 1) * 2 * WINDOW, np.uint8)
+    return zeros(MAX_WINDOWS + 1, _WINDOW), zeros((MAX_WINDOWS + 1) * 2 * WINDOW, np.uint8)
 
 
 @helper

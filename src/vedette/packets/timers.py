@@ -8,6 +8,7 @@ import numpy as np
 
 from vedette.connections import SECOND
 from vedette.kernels.jit import helper
+from vedette.kernels.table import zeros
 from vedette.packets.connection import INTERACTIVE_TIMEOUT
 from vedette.packets.memory import Record
 
@@ -30,7 +31,7 @@ _LINK = np.dtype([("before", "u4"), ("after", "u4")])
 
 
 def new_wheel(capacity: int) -> np.ndarray:
-    wheel = np.zeros(_SLOTS + capacity + 1, _LINK)
+    wheel = zeros(_SLOTS + capacity + 1, _LINK)
     wheel["before"][:_SLOTS] = wheel["after"][:_SLOTS] = np.arange(_SLOTS)
     return wheel
 

@@ -19,6 +19,7 @@ from vedette.kernels.words import count_bits, last_bytes, lowest_bit, matches, w
 _INTEGER, _FLOAT, _TEXT = range(3)
 _CHUNK_CELLS = 4096  # found at a time, so that their text is still in the processor's cache when it is read
 _SCRATCH_ROWS, _UNROLLED = 6, 12  # of `_scan`; cells in 64 bytes that are noted without asking whether they are there
+_FEW = 1000  # different texts, which Python splits sooner than Polars starts to
 _NEWLINE, _DOT = ord("\n"), ord(".")
 _MAX_DIGITS, _MAX_EXACT = 16, 2**53  # up to which a decimal is one division of two exact floats, and so rightly rounded
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1)
@@ -50,12 +51,17 @@ def read(
             continue
         firsts, codes = distinct_keys(values.view(np.uint64))
         joined = _joined(text, places[firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
-        texts = pl.Series(name, [joined]).str.split("\n")[0][:-1].alias(name)
-        texts = texts.set(texts.is_in(["", unset]), None)
-        if name in enums and joined.isascii():
-            texts = texts.cast(pl.Enum(texts.drop_nulls()))
-        columns.append(texts[codes])
+        texts = _texts(joined, len(firsts), unset, name in enums).alias(name)
+        columns.append(texts if len(firsts) == lines else texts[codes])
     return pl.DataFrame(columns)
+
+
+def _texts(joined: str, count: int, unset: str, as_enum: bool) -> pl.Series:
+    if count > _FEW:
+        texts = pl.Series([joined]).str.split("\n")[0][:-1]
+        return texts.set((texts == "") | (texts == unset), None)
+    few = [None if text in ("", unset) else text for text in joined.split("\n")[:-1]]
+    return pl.Series(values=few, dtype=pl.Enum(list(filter(None, few))) if as_enum and joined.isascii() else pl.String)
 
 
 @kernel(_nrt=False)

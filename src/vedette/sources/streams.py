@@ -21,7 +21,7 @@ HEAD_BYTES = 1 << 18  # a format is recognised from this much
 BLOCK_BYTES = 14 << 20  # larger batches cost less per row, but more memory
 MAX_LINE_BYTES = 1 << 20
 
-_CACHED = 1 << 19  # bytes that fit in the processor's cache
+_CACHED = 1 << 22  # bytes that fit in the processor's cache
 _MAGIC_BYTES = 6  # enough to tell how a file is compressed
 _CAPTURE_HEADER = 24  # bytes
 
@@ -216,7 +216,7 @@ def skip(stream: BinaryIO, count: int) -> None:
 def chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """About `size` bytes at a time, up to the end of a line unless that is too far off."""
     while chunk := stream.read(size):
-        yield chunk + stream.readline(MAX_LINE_BYTES)
+        yield b"".join((chunk, stream.readline(MAX_LINE_BYTES)))  # unlike +, this lets other threads run
 
 
 def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[bytes, int]]:

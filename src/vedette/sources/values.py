@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 import polars as pl
 
-from vedette.connections import PROTOCOL_NUMBERS, SCHEMA, STATES
+from vedette.connections import PROTOCOL_NUMBERS, SCHEMA, STATES, nulls
 
 # What stands for "no value", in lower case.
 BLANKS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)"]
@@ -41,7 +41,7 @@ def snake(name: str) -> str:
 def recode(column: pl.Series, function: Callable[[str], Any], dtype: Any = pl.String) -> pl.Series:
     """Apply `function` once to each distinct value, trimmed and in lower case."""
     if column.null_count() == len(column):
-        return pl.Series(column.name, dtype=dtype).clear(len(column))
+        return nulls(column.name, len(column), dtype)
     distinct: Any = column.dtype.categories if isinstance(column.dtype, pl.Enum) else pl.Categories.random()
     if not isinstance(column.dtype, pl.Enum):
         column = column.cast(pl.String).cast(pl.Categorical(distinct))
@@ -82,7 +82,9 @@ def counts(column: pl.Series, decimal: str | None = None, highest: int = MAX_COU
 def addresses(column: pl.Series) -> pl.Series:
     """IP addresses, each in its one spelling (RFC 5952). An IPv4 address mapped into IPv6 is written as IPv4."""
     column = column.cast(pl.String)
-    distinct = _without_ipv4(column).unique().drop_nulls()
+    if (distinct := _without_ipv4(column)).is_empty():
+        return column
+    distinct = distinct.unique().drop_nulls()
     others = distinct.filter(~distinct.str.contains(_IPV4))
     colons, shortened = others.str.count_matches(":", literal=True), others.str.contains("::", literal=True)
     others = others.filter(~(others.str.contains(_IPV6) & ((shortened & (colons < 7)) | (~shortened & (colons == 7)))))
@@ -144,7 +146,7 @@ def where(column: pl.Series, keep: pl.Series) -> pl.Series:
 
 def _named(column: pl.Series, function: Callable[[str], Any], dtype: Any) -> pl.Series:
     """As `recode`, but twice as fast where the names are the schema's own, to judge by the first."""
-    if column.dtype == pl.String and column.first() in dtype.categories:
+    if column.dtype == pl.String and column.first() in dtype.categories.to_list():
         named = column.cast(dtype, strict=False)
         if named.null_count() == column.null_count():
             return named

@@ -25,7 +25,7 @@ class TrafficScorer(Scorer):
         self.reasons = TrafficExplainer(model, self.novelty)
 
     def assess(self, rows: pl.DataFrame, *, cup: bool = False) -> pl.DataFrame:
-        return rows.with_columns(self.outcome(rows, cup))
+        return rows.with_columns_seq(self.outcome(rows, cup))
 
     def judge(self, rows: pl.DataFrame) -> Judgement:
         match, limit = self._match(rows), self.model.thresholds.distance

@@ -51,6 +51,7 @@ class Beacon(Behaviour):
     name = verdict = "beacon"
     title = "Beacon"
     tactic, techniques, Settings = "command and control", ("T1071",), BeaconSettings
+    scored_by = "regularity"
 
     def __init__(self, settings: BeaconSettings, shed: Shed) -> None:
         self.settings, self.rotations = settings, Rhythms(shed, maxima=["busiest"])

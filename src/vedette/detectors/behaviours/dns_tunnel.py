@@ -32,7 +32,7 @@ class DnsTunnel(Behaviour):
     name = verdict = "dns-tunnel"
     title = "DNS tunnel"
     tactic, techniques, Settings = "exfiltration", ("T1071.004", "T1572"), DnsTunnelSettings
-    reads, floor = "lookups", 300
+    reads, floor, scored_by = "lookups", 300, "amount"
 
     def __init__(self, settings: DnsTunnelSettings, shed: Shed) -> None:
         self.settings = settings

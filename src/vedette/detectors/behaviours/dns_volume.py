@@ -31,6 +31,7 @@ class DnsVolume(Probing):
     title = "DNS tunnel"
     tactic, techniques, Settings = "exfiltration", ("T1071.004", "T1572"), DnsVolumeSettings
     needs, usual_by, floor = ("src_bytes", "src_packets"), "device", 20
+    scored_by = "counts"
 
     def __init__(self, settings: DnsVolumeSettings, shed: Shed) -> None:
         self.settings, self.queries = settings, Totals(shed, ["queries", "bytes", "amount"])

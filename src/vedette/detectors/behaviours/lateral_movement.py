@@ -40,6 +40,7 @@ class LateralMovement(Probing):
     title = "Lateral movement"
     tactic, techniques, Settings = "lateral movement", ("T1021",), LateralMovementSettings
     calibrated = False  # one new session is all the evidence that there is, so a higher threshold means blindness
+    scored_by = "amount"
     floor = np.inf  # the baseline's own channels say what is usual
 
     def __init__(self, settings: LateralMovementSettings, shed: Shed) -> None:

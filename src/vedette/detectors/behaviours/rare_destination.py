@@ -38,7 +38,7 @@ class RareDestination(Behaviour):
     name = verdict = "rare-destination"
     title = "Rare destination"
     tactic, techniques, Settings = "command and control", ("T1071", "T1571"), RareDestinationSettings
-    usual_by, floor = "device", 3
+    usual_by, floor, scored_by = "device", 3, "weight_so_far"
 
     def __init__(self, settings: RareDestinationSettings, shed: Shed) -> None:
         self.settings = settings

@@ -11,7 +11,7 @@ from vedette.account import Account
 from vedette.connections import LOOKUP_SCHEMA, SECOND
 from vedette.kernels.addresses import MAPPED
 from vedette.kernels.jit import helper, kernel
-from vedette.kernels.table import mix
+from vedette.kernels.table import mix, zeros
 from vedette.packets.memory import Record, be16, be32, be64, byte
 from vedette.packets.protocols.base import MALFORMED, MORE, OTHER, Protocol
 from vedette.packets.streams import WINDOW
@@ -101,9 +101,9 @@ class Lookups:
         self._account, self._seed = account, seed
         self._state = np.zeros(1, [(name, "i8") for name in _STATE])
         self._state["oldest"] = self._state["newest"] = 1  # queries are numbered from 1
-        self._buckets, self._queries = np.zeros(2 * MAX_QUERIES, np.int64), np.zeros(MAX_QUERIES, _QUERY)
-        self._names = np.zeros((MAX_QUERIES + 1) * _NAME, np.uint8)  # the last place is for names in answers
-        self._answers = np.zeros(MAX_ANSWERS, _ANSWER)
+        self._buckets, self._queries = zeros(2 * MAX_QUERIES, np.int64), zeros(MAX_QUERIES, _QUERY)
+        self._names = zeros((MAX_QUERIES + 1) * _NAME, np.uint8)  # the last place is for names in answers
+        self._answers = zeros(MAX_ANSWERS, _ANSWER)
 
     def add(self, reports: np.ndarray, data: np.ndarray, clock: int) -> pl.DataFrame | None:
         state = self._state[0]

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import NAME_COLUMNS, SCHEMA
+from vedette.connections import NAME_COLUMNS, SCHEMA, nulls, without
 from vedette.errors import VedetteError
 from vedette.names import recorded
 from vedette.names.events import ID
@@ -205,7 +205,7 @@ class Format:
                 what = "labels corrected: a byte that is not UTF-8 is read as '-'"
                 tally.count(what, rows[LINE].filter(garbled), rows[name].filter(garbled)[0])
         rows = self.convert(rows if bad is None else rows.filter(~bad), tally)
-        return rows if tally.keeps_lines else rows.drop(LINE, strict=False)
+        return rows if tally.keeps_lines else without(rows, LINE)
 
     def repeated_hour(self) -> RepeatedHour:
         """For one pass over the batches that `read` gives."""
@@ -214,7 +214,7 @@ class Format:
     def label(self, rows: pl.DataFrame, normal: Collection[str] = ()) -> pl.Series:
         """The `label` column, from the fields `label` and `detail`."""
         if "label" not in rows:
-            return pl.repeat(None, len(rows), dtype=pl.String, eager=True)
+            return nulls("label", len(rows))
         return labels(rows["label"], rows.get_column("detail", default=None), (*self.options.normal, *normal))
 
     def check_options(self, name: str) -> None:
@@ -223,8 +223,6 @@ class Format:
             raise VedetteError(f"{name}: there is no column {self.options.label_column!r}, which --label-column names")
 
     def _typed(self, column: pl.Series, kind: Kind) -> pl.Series:
-        if isinstance(column.dtype, pl.Enum) and len(names := column.dtype.categories):
-            return self._typed(names.alias(column.name), kind)[column.to_physical()]
         match kind:
             case Kind.NUMBER:
                 return values.numbers(column, self.decimal)

@@ -6,7 +6,7 @@ from itertools import product
 
 import polars as pl
 
-from vedette.connections import ICMP_REPLIES, NAME_COLUMNS, PROTOCOLS, SCHEMA, SECOND, places_of
+from vedette.connections import ICMP_REPLIES, NAME_COLUMNS, PROTOCOLS, SCHEMA, SECOND, filled, places_of
 from vedette.names import recorded
 from vedette.names.events import ID
 from vedette.sources.formats.base import LINE, SKIPPED, Field, Kind, Tally
@@ -39,7 +39,7 @@ def with_duration(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
             return rows
         length = (pl.col("end") - pl.col("ts")).dt.total_microseconds()
         rows = rows.with_columns(duration=length.truediv(SECOND).round(6))
-    rows = rows.with_columns(rows["duration"].fill_null(0.0)) if rows["duration"].has_nulls() else rows
+    rows = rows.with_columns_seq(filled(rows["duration"], 0.0))
     seconds, given = pl.col("duration"), rows["duration"].to_numpy()
     if ((given >= 0) & (given <= _MAX_SECONDS)).all():
         return rows
@@ -51,7 +51,7 @@ def with_duration(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
 
 def with_version(rows: pl.DataFrame) -> pl.DataFrame:
     """Rows with the column that `IS_IPV6` reads."""
-    return rows.with_columns(ipv6=pl.col("src_ip").str.contains(":", literal=True))
+    return rows.with_columns_seq(ipv6=pl.col("src_ip").str.contains(":", literal=True))
 
 
 def with_ports(rows: pl.DataFrame, tally: Tally, icmp_type: pl.Expr, icmp_code: pl.Expr) -> pl.DataFrame:
@@ -152,5 +152,6 @@ def from_senders(rows: pl.DataFrame) -> pl.DataFrame:
 
 def in_schema(rows: pl.DataFrame) -> pl.DataFrame:
     """Without the fields that were only needed on the way."""
-    rows = rows.select(name for name in (*SCHEMA, *NAME_COLUMNS, recorded.COLUMN, ID, LINE) if name in rows)
+    given = set(rows.columns)
+    rows = rows[[name for name in (*SCHEMA, *NAME_COLUMNS, recorded.COLUMN, ID, LINE) if name in given]]
     return rows.with_columns(pl.col("community_id").str.strip_chars()) if "community_id" in rows else rows

@@ -1,11 +1,12 @@
 """Zeek's conn.log, and Bro's before it: tab-separated, JSON, or exported under the names that data sets give it."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import ClassVar
 
 import polars as pl
 
-from vedette.connections import conform, places_of
+from vedette.connections import conform, filled, places_of
 from vedette.sources import values
 from vedette.sources.formats import traffic
 from vedette.sources.formats.base import Field, Format, Kind, Sample, Tally
@@ -60,7 +61,7 @@ class Zeek(Format):
             label = self.label(rows)
         if "ip_proto" in rows:
             rows = rows.with_columns(proto=pl.coalesce(pl.when(pl.col("proto") == "other").then("ip_proto"), "proto"))
-        return conform(traffic.from_senders(traffic.in_schema(rows.with_columns(*_counts(rows), label=label))))
+        return conform(traffic.from_senders(traffic.in_schema(rows.with_columns_seq(*_counts(rows), label=label))))
 
 
 def _counts(rows: pl.DataFrame) -> Iterator[pl.Series]:
@@ -68,12 +69,17 @@ def _counts(rows: pl.DataFrame) -> Iterator[pl.Series]:
     for side in ("src", "dst"):
         size, total, packets = f"{side}_bytes", f"{side}_ip_bytes", f"{side}_packets"
         if packets in rows:
-            yield rows[packets].fill_null(0)
+            yield filled(rows[packets], 0)
         if size not in rows:
             continue
-        sizes = rows[size].fill_null(0)
+        sizes = filled(rows[size], 0)
         unset = places_of(rows[size].is_null() & (rows["proto"] != "tcp"))
         if len(unset) and total in rows and packets in rows:
-            brief = traffic.with_version(rows.select("src_ip", "proto", total, packets)[unset])
-            sizes.scatter(unset, brief.select(traffic.payload(pl.col(total), pl.col(packets)).fill_null(0)).to_series())
+            brief = pl.DataFrame([rows[name][unset] for name in ("src_ip", "proto", total, packets)])
+            sizes.scatter(unset, traffic.with_version(brief).select(_payload(total, packets)).to_series())
         yield sizes
+
+
+@cache
+def _payload(total: str, packets: str) -> pl.Expr:
+    return traffic.payload(pl.col(total), pl.col(packets)).fill_null(0)
