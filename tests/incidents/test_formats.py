@@ -44,7 +44,7 @@ def outputs(name):
     )
     return [
         *map(form.incident, incidents),
-        *(line for frame in frames for line in form.rows(frame, False).decode().splitlines()),
+        *(line for frame in frames for line in bytes(form.rows(frame, False)).decode().splitlines()),
     ]
 
 
@@ -75,12 +75,14 @@ def test_an_incident_is_one_line_that_says_what_and_why(name, kind):
 @pytest.mark.parametrize("frame", [MIXED, TABLE], ids=["traffic", "table"])
 def test_rows_are_a_line_each_however_they_are_batched(name, frame):
     form = FORMATS[name]
-    whole = form.rows(frame, True).decode()
+    whole = bytes(form.rows(frame, True)).decode()
     assert whole.count("\n") == len(frame) + bool(form.header)
     assert whole.count("3fa2") == len(frame)
     assert form.rows(frame.clear(), False) == form.rows(pl.DataFrame(), True) == b""
     if frame is MIXED:
-        assert whole == "".join(form.rows(part, not place).decode() for place, part in enumerate(frame.iter_slices(1)))
+        assert whole == "".join(
+            bytes(form.rows(part, not place)).decode() for place, part in enumerate(frame.iter_slices(1))
+        )
 
 
 @every_format
@@ -92,7 +94,7 @@ def test_a_strangers_text_stays_text(name, text):
     written = (
         form.incident(table_incident(text))
         + "\n"
-        + "".join(form.rows(flagged(rows, text), True).decode() for rows in (table, traffic))
+        + "".join(bytes(form.rows(flagged(rows, text), True)).decode() for rows in (table, traffic))
     )
     lines = written.split("\n")[:-1]
     assert len(lines) == 3 + 2 * bool(form.header)
@@ -169,7 +171,7 @@ def test_ecs_keeps_to_elastics_field_reference():
 @pytest.mark.parametrize("name", ["eve", "ecs"])
 def test_a_connection_is_the_same_event_alone_and_as_an_incident(name):
     for frame in KINDS["mixed"].with_columns(pl.col("ts").dt.truncate("1s")).tail(4).iter_slices(1):
-        alone = dict(leaves(json.loads(FORMATS[name].rows(flagged(frame), True))))
+        alone = dict(leaves(json.loads(bytes(FORMATS[name].rows(flagged(frame), True)))))
         incident = incident_of(frame, id="3fa2", score=1.25, severity=2)
         whole = dict(leaves(json.loads(FORMATS[name].incident(incident))))
         differing = {key for key in alone.keys() & whole.keys() if alone[key] != whole[key]}

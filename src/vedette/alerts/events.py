@@ -15,6 +15,7 @@ from typing import Any, Self
 import polars as pl
 
 from vedette.alerts.cells import NOT_PLAIN, by_second, condensed, is_text, rewritten
+from vedette.alerts.lines import Piece
 from vedette.connections import SECOND, WITH_PORTS
 from vedette.incidents.capture_filter import capture_filter
 from vedette.incidents.incident import UNUSUAL, Incident
@@ -101,11 +102,11 @@ class Event:
                 "icmp_type": pl.when(proto == "icmp").then("src_port"),
                 "ipv6": pl.col("src_ip").str.contains(":", literal=True),
             }
-            facts["time"] = facts["start"] = pl.lit(_iso_times(frame["ts"]))
+            facts["time"] = facts["start"] = pl.lit(iso_times(frame["ts"]))
             if "duration" in frame:
                 microseconds = (pl.col("duration") * SECOND).round().cast(pl.Int64, strict=False)
                 facts |= {
-                    "end": pl.lit(_iso_times(frame.select(start + pl.duration(microseconds=microseconds)).to_series())),
+                    "end": pl.lit(iso_times(frame.select(start + pl.duration(microseconds=microseconds)).to_series())),
                     "nanoseconds": microseconds * 1000,
                 }
         details = {
@@ -238,21 +239,21 @@ def json_line(tree: Any) -> str:
     return json.dumps(_pruned(tree), separators=(",", ":"))
 
 
-def json_lines(tree: dict[str, Any]) -> pl.Expr:
-    """The same for a tree with Series in it: a line for each of their rows, or one if they are all the same."""
-    return _joined(_pieces(_pruned(tree)), ignore_nulls=True)
+def json_pieces(tree: dict[str, Any]) -> list[Piece]:
+    """The same for a tree with Series in it, as constants and columns that make a line for each of their rows."""
+    return _pieces(_pruned(tree))
 
 
-def _pieces(tree: Any) -> list[str | pl.Series]:
+def _pieces(tree: Any) -> list[Piece]:
     """JSON as a flat run of constants and columns, so that each line is put together only once."""
     if isinstance(tree, dict):
-        pieces: list[str | pl.Series] = []
+        pieces: list[Piece] = []
         # Each member but the first brings its comma, so a larger object must begin with one that is never missing.
         for key, value in tree.items():
             if (gaps := _gaps(value)) == 1:
                 continue
             member = [("," if pieces else "{") + json.dumps(key) + ":", *_pieces(value)]
-            pieces += [pl.select(_joined(member, ignore_nulls=False)).to_series()] if gaps else member
+            pieces += [_joined(member)] if gaps else member
         return [*pieces, "}"]
     if isinstance(tree, list) and isinstance(tree[0], pl.Series):
         return ["[", *_pieces(tree[0]), "]"]
@@ -274,14 +275,9 @@ def _gaps(value: Any) -> float:
     return column.null_count() / len(column) if isinstance(column, pl.Series) else 0
 
 
-def _joined(pieces: list[str | pl.Series], *, ignore_nulls: bool) -> pl.Expr:
-    merged: list[Any] = []
-    for piece in pieces:
-        if merged and isinstance(piece, str) and isinstance(merged[-1], str):
-            merged[-1] += piece
-        else:
-            merged.append(piece)
-    return pl.concat_str(map(pl.lit, merged), ignore_nulls=ignore_nulls)
+def _joined(pieces: list[Piece]) -> pl.Series:
+    """Null where any piece is."""
+    return pl.select(pl.concat_str(map(pl.lit, pieces))).to_series()
 
 
 def _pruned(tree: Any) -> Any:
@@ -298,7 +294,7 @@ def _pruned(tree: Any) -> Any:
     return None if isinstance(tree, float) and not math.isfinite(tree) else tree
 
 
-def _iso_times(times: pl.Series) -> pl.Series:
+def iso_times(times: pl.Series) -> pl.Series:
     fraction = (times.dt.epoch("us") % SECOND + SECOND).cast(pl.String).str.slice(1)
     return by_second(times, "%Y-%m-%dT%H:%M:%S.") + fraction
 

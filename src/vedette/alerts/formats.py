@@ -10,6 +10,7 @@ import polars as pl
 
 from vedette.alerts import events
 from vedette.alerts.cells import NOT_PLAIN, by_second, rewritten, safe_cell, spreadsheet_safe
+from vedette.alerts.lines import lines
 from vedette.connections import WITH_PORTS
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
@@ -25,7 +26,7 @@ class Format(Protocol):
     def incident(self, incident: Incident) -> str:
         """One line, without a newline."""
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
         """A line for each row, each with its newline. The `first` rows of an output bring their own header.
 
         The frame has a source's columns, then `verdict`, `score`, `incident` and `reason`.
@@ -45,7 +46,7 @@ class Text:
         )  # fmt: skip
         return printable("  ".join(filter(None, parts)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
         if frame.is_empty():
             return b""
         frame = pl.DataFrame([rewritten(column, NOT_PLAIN, printable) for column in frame])
@@ -71,7 +72,7 @@ class Text:
                 "reason",
                 *(pl.lit(f"{printable(column.name)}=") + pl.lit(column).cast(pl.String) for column in shown),
             ]
-        return lines(frame, pl.concat_str(parts, separator="  ", ignore_nulls=True))
+        return text_lines(frame, *parts)
 
 
 class Csv:
@@ -97,8 +98,14 @@ class Csv:
         cells, at = [_cell(values[name]) for name in self._COLUMNS], self._COLUMNS.index("cluster")
         return _csv_line([*cells[:at], ""]), _csv_line(["", *cells[at + 1 :]])
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
-        return _written(spreadsheet_safe(frame), include_header=first) if frame.width else b""
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
+        frame = spreadsheet_safe(frame)
+        if events.is_traffic(frame):  # as Polars would write them, in a third of its time
+            frame = frame.with_columns_seq(ts=events.iso_times(frame["ts"]) + "+0000")
+        if not frame.width:
+            return b""
+        frame.write_csv(stream := io.BytesIO(), include_header=first)
+        return stream.getvalue()
 
 
 @dataclass
@@ -109,8 +116,8 @@ class Json:
     def incident(self, incident: Incident) -> str:
         return events.json_line(self.layout(events.Event.of_incident(incident)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes:
-        return lines(frame, events.json_lines(self.layout(events.Event.of_rows(frame)))) if len(frame) else b""
+    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
+        return lines(events.json_pieces(self.layout(events.Event.of_rows(frame))), len(frame)) if len(frame) else b""
 
 
 FORMATS: dict[str, Format] = {"text": Text(), "csv": Csv(), "eve": Json(events.eve), "ecs": Json(events.ecs)}
@@ -139,10 +146,7 @@ def _cell(value: Any) -> Any:
     return safe_cell(value) if isinstance(value, str) else value
 
 
-def lines(frame: pl.DataFrame, line: pl.Expr) -> bytes:
-    return _written(frame.with_columns(line.alias("#line")).select("#line"), include_header=False, quote_style="never")
-
-
-def _written(frame: pl.DataFrame, **options: Any) -> bytes:
-    frame.write_csv(stream := io.BytesIO(), **options)
-    return stream.getvalue()
+def text_lines(frame: pl.DataFrame, *parts: Any) -> memoryview:
+    """Each row's parts that are not null, two spaces apart."""
+    line = pl.concat_str(parts, separator="  ", ignore_nulls=True)
+    return lines([frame.with_columns(line.alias("#line"))["#line"]], len(frame))

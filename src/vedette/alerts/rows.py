@@ -3,7 +3,7 @@
 import polars as pl
 
 from vedette.alerts.cells import NOT_PLAIN, rewritten
-from vedette.alerts.formats import lines, route
+from vedette.alerts.formats import route, text_lines
 from vedette.incidents.wording import TIME
 from vedette.text import printable
 
@@ -30,6 +30,4 @@ def row_lines(rows: pl.DataFrame) -> str:
             pl.format("{} bytes out, {} back", "src_bytes", "dst_bytes"),
         )
         parts = [route(rows), *(part for part in details if set(part.meta.root_names()) <= set(rows.columns))]
-    return lines(
-        rows, pl.concat_str(pl.col("ts").dt.strftime(TIME), *parts, separator="  ", ignore_nulls=True)
-    ).decode()
+    return str(text_lines(rows, pl.col("ts").dt.strftime(TIME), *parts), "utf-8")

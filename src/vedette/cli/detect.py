@@ -103,7 +103,7 @@ def detect(
     detector = detector.with_budget(incidents_per_day).with_threats(*threats or ())
     form, owners, incidents, rows, late = FORMATS[alert_format], Owners(geoip or ()), 0, 0, 0
     ids = each or alert_format in ("eve", "ecs") or bool(alerting.entries)
-    write: Callable[[bytes], object]
+    write: Callable[[bytes | memoryview], object]
     with ExitStack() as stack:
         if state:
             from vedette.sensor.feedback import settling
@@ -116,7 +116,7 @@ def detect(
             run = stack.enter_context(resumed(state, detector, source, allowed, keep, limits, model if learn else None))
             run.delivery = RunDelivery(run.store, receivers, schedule) if receivers else None
             source, pipeline, account, steps = run.source, run.pipeline, run.account, run.steps(ids=ids)
-            run.output = RunOutput(run.store, output, _print, has_header=bool(form.header))
+            run.output = RunOutput(run.store, output, display.emit, has_header=bool(form.header))
             write = run.output.write
             if late := run.output.flush():
                 display.say(f"Wrote {counted(late, 'alert')} that an earlier run could not.")
@@ -124,10 +124,10 @@ def detect(
             stack.enter_context(on_cluster(cluster, source))
             pipeline = Pipeline(detector, allowed)
             account, steps = pipeline.account, pipeline.run(source, ids=ids)
-            write = stack.enter_context(write_atomically(output)).write if output else _print
+            write = stack.enter_context(write_atomically(output)).write if output else display.emit
         stack.enter_context(display.reading(source))
 
-        def texts() -> Iterator[Callable[[], bytes]]:
+        def texts() -> Iterator[Callable[[], bytes | memoryview]]:
             """The output in pieces, each yet to be put into words."""
             nonlocal incidents, rows
             headed = False
@@ -154,9 +154,7 @@ def detect(
         raise Exit(ALERTED)
 
 
-def _flagged_lines(form: "AlertWriter", pipeline: "Pipeline", flagged: "pl.DataFrame", first: bool) -> bytes:
+def _flagged_lines(
+    form: "AlertWriter", pipeline: "Pipeline", flagged: "pl.DataFrame", first: bool
+) -> bytes | memoryview:
     return form.rows(pipeline.each(flagged), first)
-
-
-def _print(text: bytes) -> None:
-    display.emit(text, end="")

@@ -18,17 +18,18 @@ if TYPE_CHECKING:
     from vedette.sources.reading import Input
 
 
-def emit(text: str | bytes, end: str = "\n") -> None:
-    """Print a result. A reader that has seen enough, such as `head`, ends the command quietly."""
+def emit(text: str | bytes | memoryview, end: str = "\n") -> None:
+    """Print a result; bytes get no `end`. A reader that has seen enough, such as `head`, ends the command quietly."""
     try:
         is_own = isinstance(sys.stdout, io.TextIOWrapper)  # or else the progress bar has taken its place
-        if isinstance(text, bytes) and not (is_own and sys.stdout.encoding == "utf-8"):
-            text = text.decode(errors="replace")
+        if not isinstance(text, str) and not (is_own and sys.stdout.encoding == "utf-8"):
+            text, end = str(text, errors="replace"), ""
         if not is_own:
             print(text, end=end, flush=True)
             return
-        whole = text if isinstance(text, bytes) else text.encode(sys.stdout.encoding, "backslashreplace")
-        rest = memoryview(whole + end.encode())
+        rest = memoryview(
+            (text + end).encode(sys.stdout.encoding, "backslashreplace") if isinstance(text, str) else text
+        )
         while rest:  # under PYTHONUNBUFFERED, `print` drops silently what a full disk does not take
             rest = rest[sys.stdout.buffer.write(rest) :]
         sys.stdout.flush()

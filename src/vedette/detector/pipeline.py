@@ -25,7 +25,7 @@ from vedette.detectors.registry import DETECTORS, kinds
 from vedette.errors import VedetteError
 from vedette.features.clock import NEVER
 from vedette.features.extract import Extractor, is_kdd, table_rows
-from vedette.features.selection import in_order
+from vedette.features.selection import in_order, stacked
 from vedette.features.traffic import FEATURES
 from vedette.incidents.allow import AllowList
 from vedette.incidents.builder import IncidentBuilder
@@ -115,12 +115,12 @@ class Pipeline:
 
     def run(self, source: Input, *, ids: bool = False) -> Iterator[Step]:
         """All of a source."""
-        yield from self.steps(starmap(self.find, self.assessed(source, partial=True, ids=ids)))
+        yield from self.steps(ahead(starmap(self.find, self.assessed(source, partial=True, ids=ids))))
 
     def run_batches(self, batches: Iterable[Traffic], name: str) -> Iterator[Step]:
         """All of a stream of traffic that the caller reads. `name` is for errors."""
         self._name = name
-        return self.steps(starmap(self.find, self._overlapped(batches)))
+        return self.steps(ahead(starmap(self.find, self._overlapped(batches))))
 
     def steps(self, stream: Iterable[Findings]) -> Iterator[Step]:
         """Group a whole stream. Incidents still open when reading fails are reported before the error is raised."""
@@ -150,7 +150,7 @@ class Pipeline:
         """One batch of a stream that the caller reads."""
         rows = self.assess(self.extract(batch)) if len(batch) else batch
         found, total, clock = self.find(rows, lookups)
-        step = self.group(Findings(found := _stacked([found, self._overdue()]), total, clock))
+        step = self.group(Findings(found := stacked([found, self._overdue()]), total, clock))
         return Step(step.flagged, step.closed, rows, found)
 
     def warm_up(self, batch: pl.DataFrame) -> None:
@@ -196,12 +196,12 @@ class Pipeline:
 
     def last_findings(self) -> Findings:
         """Those that the end of the stream brings."""
-        found = _stacked([self._kept(detector, detector.flush()) for detector in self.detectors.values()])
+        found = stacked([self._kept(detector, detector.flush()) for detector in self.detectors.values()])
         return Findings(self.rules.reported(found.drop("position", strict=False)))
 
     def _overdue(self) -> pl.DataFrame:
         """On a live stream, lookups do not wait for the connections' clock, which may stand still."""
-        found = _stacked([self._kept(detector, detector.catch_up()) for detector in self.detectors.values()])
+        found = stacked([self._kept(detector, detector.catch_up()) for detector in self.detectors.values()])
         return self.rules.reported(found.drop("position", strict=False))
 
     def flush(self) -> Step:
@@ -295,7 +295,7 @@ class Pipeline:
                 found.append(self._kept(detector, detector.findings(rows)))
         found = [part for part in found if len(part)]
         if len(found) <= 1:
-            return _stacked(found).drop("position", strict=False)
+            return stacked(found).drop("position", strict=False)
         # Of two findings for one connection the later detector's stands. A lookup comes before the row at its position.
         taken, standing = np.zeros(len(rows) + 1, np.bool_), []
         for part in reversed(found):
@@ -320,11 +320,6 @@ class Pipeline:
                 said = ": ".join(filter(None, (kind.title, row.get("subject"))))
                 reasons[place] = [Reason(row["behaviour"], said), *reasons[place]]
         return reasons
-
-
-def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    frames = [frame for frame in frames if len(frame)] or frames[:1] or [pl.DataFrame()]
-    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def score_all(

@@ -119,7 +119,7 @@ def kept_where(condition: pl.Expr, score: pl.Expr) -> pl.Expr:
     return score.clip(pl.when(condition).then(KEPT).otherwise(0))
 
 
-def beyond_usual(least: float, times: float, amount: str = "amount") -> pl.Expr:
+def beyond_usual(least: float | pl.Expr, times: float, amount: str = "amount") -> pl.Expr:
     """A score of 1 at `least`, or at so many `times` the usual amount if that is more. It is 2 at 8 times that."""
     ratio = pl.col(amount) / (times * pl.col("usual")).clip(least)
     return ratio.clip(upper_bound=1) + ratio.clip(1).log(8)

@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.connections import DAY
+from vedette.detectors.adding_up import AddingUp, ViewSettings
 from vedette.detectors.baseline import Baseline, Known, Precedent, Table
 from vedette.detectors.behaviour import KEPT, SIGNATURE, Behaviour, Probing, kept_where
 from vedette.detectors.behaviours import BEHAVIOURS
@@ -19,9 +19,9 @@ from vedette.detectors.destinations import Destinations
 from vedette.detectors.rarity import Rarity, RaritySettings
 from vedette.features.channels import Ids, with_channels
 from vedette.features.clock import COLUMNS, on_stream_time
-from vedette.features.selection import Rows, Selection, in_order
+from vedette.features.selection import Rows, Selection
 from vedette.features.summaries import CAPACITY, Distinct, Totals
-from vedette.incidents.incident import HIGH, LOW
+from vedette.incidents.incident import LOW
 
 READ = (
     "ts", *COLUMNS, "partial", "direction", "failed", "proto", "service", "src_ip", "src_port", "dst_ip",
@@ -29,18 +29,7 @@ READ = (
     "http_method", "self_signed", "dst_port",
     "qtype", "rcode", "sees_lookups", "turn", "target_minute", "repeats_minute",
 )  # fmt: skip
-_ADDED_UP = ("turn", "score", "severity", "ts", "clock", "rarity", "device_key")
 _GUESSING = "credential access"
-_TACTICS = sorted({behaviour.tactic for behaviour in BEHAVIOURS})
-
-
-@dataclass(frozen=True)
-class ViewSettings:
-    near_miss: float = 0.6  # the least score that adds to a device's other findings
-    support: float = 0.3  # of each other tactic's best score, up to 1, is added
-    single_probe: float = 10  # connections per minute to one port; more may be the start of a flood
-    high: float = 2  # the score of a high severity; two incidents of different tactics on one device are high too
-
 
 SETTINGS: dict[str, type] = {"views": ViewSettings, "rarity": RaritySettings, "conditions": ConditionSettings}
 SETTINGS |= {behaviour.name: behaviour.Settings for behaviour in BEHAVIOURS}
@@ -66,7 +55,7 @@ class Views:
         self._rarities = {
             kind: Rarity(chosen["rarity"], own, lookups=kind == "lookups") for kind in ("connections", "lookups")
         }
-        self.tactics = Totals(own, maxima=_TACTICS)
+        self.add_up = AddingUp(self.settings, own)
         self._conditions = Conditions(chosen["conditions"], own)
         self.use(baseline, hunting=hunting)
 
@@ -178,37 +167,6 @@ class Views:
         found = [part for each in measured if len(part := self.score(*each))]
         return self.add_up([Selection(keep(part.collect())) for part in found] if keep else found)
 
-    def add_up(self, parts: list[Selection]) -> pl.DataFrame:
-        """A device's findings of other tactics raise each one's score and severity."""
-        if not (parts := [part for part in parts if len(part)]):
-            return pl.DataFrame()
-        ranks = {one.name: place for place, one in enumerate(self.behaviours)}
-        rank, settings = (
-            np.repeat([ranks[part["behaviour"][0]] for part in parts], list(map(len, parts))),
-            self.settings,
-        )
-        found = pl.concat(part.select(*_ADDED_UP) for part in parts)
-        order = np.argsort(found["turn"].to_numpy() * len(ranks) + rank, kind="stable")
-        found, rank = found[order], rank[order]
-        scores, severities = found["score"].to_numpy(writable=True), found["severity"].to_numpy(writable=True)
-        counts = (scores >= settings.near_miss) & (severities != LOW)
-        counts &= np.array([one.usual_by != "destination" for one in self.behaviours])[rank]
-        if len(places := np.flatnonzero(counts)):
-            rows, own = found.filter(counts).with_columns(partial=False), scores[places]
-            tactic = np.array([_TACTICS.index(one.tactic) for one in self.behaviours])[rank[places]]
-            given = {name: own * (tactic == place) for place, name in enumerate(_TACTICS)}
-            best = self.tactics.add(rows, rows["device_key"], **given)
-            others = [np.minimum(best[name], 1) * (tactic != place) for place, name in enumerate(_TACTICS)]
-            scores[places] += settings.support * sum(others)
-            severities[places[(own >= 1) & (reduce(np.maximum, others) == 1)]] = HIGH
-        severities[(scores >= settings.high) & (severities != LOW)] = HIGH
-        # The first behaviour that makes an incident names the row; failing that, the strongest.
-        starts = np.flatnonzero(np.diff(found["turn"].to_numpy(), prepend=-1))
-        strength = np.minimum(scores, 1)
-        strongest = np.repeat(np.maximum.reduceat(strength, starts), np.diff(starts, append=len(found)))
-        chosen = np.minimum.reduceat(np.where(strength == strongest, np.arange(len(found)), len(found)), starts)
-        return _gathered(parts, order[chosen]).with_columns(score=scores[chosen], severity=severities[chosen])
-
     def usual(self, behaviour: str, rows: Rows) -> np.ndarray:
         """The baseline's amount of a behaviour, for each described row."""
         return self._usual[behaviour](rows) if behaviour in self._usual else np.zeros(len(rows))
@@ -227,7 +185,11 @@ class Views:
                 summary.restore(state[name])
 
     def _summaries(self) -> Iterator[tuple[str, Totals]]:
-        owners: list[tuple[str, Any]] = [("views", self), ("conditions", self._conditions), *self._rarities.items()]
+        owners: list[tuple[str, Any]] = [
+            ("views", self.add_up),
+            ("conditions", self._conditions),
+            *self._rarities.items(),
+        ]
         owners += [(behaviour.name, behaviour) for behaviour in self.behaviours]
         for prefix, owner in owners:
             for name, part in vars(owner).items():
@@ -235,12 +197,3 @@ class Views:
                     yield f"{prefix}.{name}", part
                 elif isinstance(part, Distinct):
                     owners.append((f"{prefix}.{name}", part))
-
-
-def _gathered(parts: list[Selection], places: np.ndarray) -> pl.DataFrame:
-    """The rows at these places of the parts laid end to end. Each part's places rise."""
-    ends = np.cumsum(list(map(len, parts)))
-    owners = np.searchsorted(ends, places, side="right")
-    own = (places[owners == at] - (ends[at] - len(part)) for at, part in enumerate(parts))
-    frames = [part.collect(chosen) for part, chosen in zip(parts, own, strict=True) if len(chosen)]
-    return in_order(frames, "turn")

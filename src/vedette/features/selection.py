@@ -67,9 +67,13 @@ class Selection:
 Rows = pl.DataFrame | Selection
 
 
+def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """With every column that any has, unless it is empty."""
+    frames = [frame for frame in frames if len(frame)] or frames[:1] or [pl.DataFrame()]
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
+
+
 def in_order(frames: list[pl.DataFrame], column: str) -> pl.DataFrame:
     """Frames that each rise by a column, as one that does. Of equal rows, the earlier frame's go first."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1] or [pl.DataFrame()]
-    if len(frames) == 1:
-        return frames[0]
-    return pl.concat(frames, how="diagonal_relaxed").sort(column, maintain_order=True)
+    rows = stacked(frames)
+    return rows.sort(column, maintain_order=True) if len(rows) and not rows[column].is_sorted() else rows

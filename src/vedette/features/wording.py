@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from vedette.features.distinct import distinct
 from vedette.features.traffic import Feature, port_name, whole
+from vedette.kernels.index import distinct
 
 _LAST_DIGITS = pl.Series([*map(str, range(1000)), *map("{:03}".format, range(1000))])  # alone, and after a comma
 _MAX_COUNT = 2**53
@@ -32,8 +32,8 @@ def said(feature: Feature, values: pl.Series, port_ids: pl.Series | None = None)
 
 def worded(values: pl.Series, function: Callable[[Any], str]) -> pl.Series:
     """The function's text for each value. It is called once for each distinct one."""
-    firsts, places = distinct(values.to_frame())
-    return pl.Series([function(value) for value in values.gather(firsts).to_list()], dtype=pl.String).gather(places)
+    different, places = distinct(values)
+    return pl.Series([function(value) for value in different.to_list()], dtype=pl.String)[places]
 
 
 def _counts(values: pl.Series) -> pl.Series:

@@ -39,6 +39,7 @@ _OPTIONAL = {
     "amount": pl.Float64, "rarity": pl.Float64, "outbound": pl.Boolean, "is_lookup": pl.Boolean, "dst_name": pl.String,
     "direction": pl.String, "failed": pl.Boolean, "verdict": pl.String,
 }  # fmt: skip
+_SAMPLED = {*SAMPLE, *_OPTIONAL, "group", "place", "src_name", "http_method"}
 
 
 def proxied(rows: pl.DataFrame) -> pl.Expr:
@@ -72,19 +73,19 @@ def with_parties(rows: pl.DataFrame) -> pl.DataFrame:
 
 def sample(rows: pl.DataFrame) -> pl.DataFrame:
     """For each `group`, findings with the `place` of their row. It is the same if other rows are thinned out."""
-    rows = with_parties(rows).with_columns(
+    rows = with_parties(rows[[name for name in rows.columns if name in _SAMPLED]]).with_columns_seq(
         source_network=_network_ids(rows["src_ip"]), target_network=_network_ids(rows["dst_ip"])
     )
     rare = (pl.col("rarity") > _RARE) & pl.col("outbound")
     own_score = pl.coalesce("own_score", pl.when(pl.col("behaviour").is_null()).then("score"))
-    columns = ("group", "place", "opens", "source_network", "target_network", *SAMPLE)
+    columns = ["group", "place", "opens", "source_network", "target_network", *SAMPLE]
     shown = rows.filter(pl.col("behaviour").is_not_null()).with_columns(
         pl.col("opens").fill_null(True), finding="behaviour", score=pl.coalesce("behaviour_score", "score"), rare=rare
     )
     own = rows.filter(own_score >= WEAK).with_columns(
         opens=None, finding=own_finding(), score=own_score, amount=None, rare=False
     )
-    found = pl.concat([shown.select(columns), own.select(columns)], how="vertical_relaxed")
+    found = pl.concat([shown[columns], own[columns]], how="vertical_relaxed")
     picks = Picks(*found["group", "finding", "opens"])
     distinct = ("who", "whom", "source_network", "target_network", "dst_port", "proto", "direction", "rare")
     places = [picks.distinct(found[name], MAX_NAMED + 1) for name in distinct]

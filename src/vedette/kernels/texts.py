@@ -45,7 +45,21 @@ def _array_at(typing_context: Any, address: Any, length: Any) -> Any:
     return kind(types.uint64, types.int64), generate
 
 
+def _copy(typing_context: Any, target: Any, at: Any, text: Any) -> Any:
+    """`target[at : at + len(text)] = text`, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        into, source = (
+            context.make_array(target)(context, builder, given[0]),
+            context.make_array(text)(context, builder, given[2]),
+        )
+        cgutils.raw_memcpy(builder, builder.gep(into.data, [given[1]]), source.data, source.nitems, 1)
+
+    return types.void(target, types.int64, text), generate
+
+
 _bytes_at: Any = intrinsic(_array_at)
+copy_text: Any = intrinsic(_copy)
 
 
 @helper(inline="always")  # since a helper cannot return an array of its own

@@ -1,16 +1,17 @@
 """Why a row stands out, in real units: the features that make up most of its distance from normal."""
 
 from abc import ABC, abstractmethod
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from vedette.features.distinct import distinct
+from vedette.features.encoder import BLOCK
 from vedette.features.traffic import Feature
 from vedette.incidents.incident import Reason
-from vedette.kernels.jit import kernel
+from vedette.kernels.index import distinct_rows
+from vedette.kernels.jit import helper, kernel
 from vedette.model.data import Model
 
 MAX_REASONS = 3
@@ -18,7 +19,6 @@ _MIN_SHARE = 0.1  # of the strongest feature's share, for a further reason to be
 # A number inside the prototype's own range explains little, and one beyond anything normal explains best.
 _IN_RANGE_WEIGHT, _ABOVE_MAX_WEIGHT = 0.05, 2
 _UNSEEN = 1e-3  # a category's entry in every normal prototype is below this if normal rows never had it
-_BLOCK = 2048  # rows whose terms stay in the processor's cache
 
 
 class Shares(NamedTuple):
@@ -55,7 +55,7 @@ class Explainer(ABC):
                 rows[[column for column in self._depends_on(name) if column in rows]][which],
                 prototypes[which],
             )
-            firsts, cases = distinct(pl.DataFrame({"prototype": nearest, **self._cases(name, own, nearest)}))
+            firsts, cases = distinct_rows(*pl.DataFrame({"prototype": nearest, **self._cases(name, own, nearest)}))
             examples = zip(own[firsts].iter_rows(named=True), nearest[firsts].tolist(), strict=True)
             reasons = [self._reason(name, row, prototype) for row, prototype in examples]
             usual = pl.Series([reason.usual or None for reason in reasons], dtype=pl.String)
@@ -104,16 +104,16 @@ class Explainer(ABC):
     def _shares(self, rows: pl.DataFrame) -> Shares:
         clusters, encoder = self.model.clusters, self.model.encoder
         shares = np.empty((len(rows), len(encoder.columns)), np.float32)
-        vectors, values = encoder.transform(rows), encoder.values(rows)
+        values, search = encoder.values(rows), clusters.search(clusters.normal)
         centres, ranges = clusters.prototypes, np.stack([clusters.lows, clusters.highs], axis=2)
         commonest = np.column_stack([centres[:, start:end].argmax(axis=1) for start, end in pairwise(encoder.starts)])
         maxima = clusters.highs[clusters.normal].max(axis=0, initial=-np.inf)
         known = np.array(centres, np.float32), commonest, ranges, maxima, np.array(encoder.starts), *self._discounts()
-        prototypes = clusters.nearest(vectors, clusters.normal).prototype
-        for first in range(0, len(rows), _BLOCK):
-            block = slice(first, first + _BLOCK)
-            terms = self._terms(vectors[block], prototypes[block])
-            _weigh(terms, vectors[block], prototypes[block], values, first, *known, shares[block])
+        prototypes = np.empty(len(rows), np.int64)
+        for first, vectors in zip(count(0, BLOCK), encoder.blocks(rows)):
+            own = prototypes[first : first + BLOCK]
+            own[:] = search(vectors).prototype
+            _weigh(self._terms(vectors, own), vectors, own, values, first, *known, shares[first:])
         return Shares(encoder.columns, shares, prototypes)
 
     def _usual(self, name: str, value: Any, prototype: int, feature: Feature) -> str:
@@ -158,9 +158,15 @@ def _weigh(
             shares[row, number] = np.float32(terms[row, number] * weight) * discount
         for place in range(len(maxima), len(starts) - 1):
             start, end = starts[place], starts[place + 1]
-            total, own = np.float32(0), start
-            for entry in range(np.uintp(start), np.uintp(end)):
-                total += terms[row, entry]
-                own = np.intp(entry) if vectors[row, entry] else own
-            is_commonest = end > start + 1 and own - start == commonest[prototype, place]  # which explains nothing
-            shares[row, place] = 0 if is_commonest else total * if_category[own]
+            total, own = _block_of(terms[row, start:end], vectors[row, start:end])
+            is_commonest = end > start + 1 and own == commonest[prototype, place]  # which explains nothing
+            shares[row, place] = 0 if is_commonest else total * if_category[start + own]
+
+
+@helper(fastmath={"reassoc"})
+def _block_of(terms: np.ndarray, entries: np.ndarray) -> tuple[np.float32, int]:
+    """The sum of a categorical column's terms, and the place of the entry that is set."""
+    total, own = np.float32(0), np.int32(0)
+    for entry in range(len(terms)):
+        total, own = total + terms[entry], max(own, np.int32(entry * (entries[entry] != 0)))
+    return total, own  # type: ignore[return-value]

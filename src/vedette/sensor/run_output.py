@@ -53,8 +53,9 @@ class RunOutput:
         if self._stream:
             self._stream.close()
 
-    def write(self, text: bytes) -> None:
+    def write(self, lines: bytes | memoryview) -> None:
         """Whole lines. If there is a header, the first is that."""
+        text = bytes(lines)
         if not self._file:
             self._append(text)
             return

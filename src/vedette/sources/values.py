@@ -105,8 +105,9 @@ def address_lists(lists: pl.Series) -> pl.Series:
     """Lists of text, with only the addresses left in them."""
     items = lists.explode().unique().drop_nulls()
     likely = items.filter(items.str.contains(r"^[0-9.]+$|^[0-9a-fA-F:.]*:[0-9a-fA-F:.]*$"))
-    spelled = addresses(likely)
-    if len(likely) < len(items) or not spelled.equals(likely):
+    if len(likely) < len(items):
+        lists = lists.list.filter(pl.element().is_in(likely.implode()))
+    if not (spelled := addresses(likely)).equals(likely):
         lists = lists.list.eval(pl.element().replace_strict(likely, spelled, default=None))
     return lists.list.drop_nulls()
 

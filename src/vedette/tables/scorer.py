@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from vedette.connections import column_name
-from vedette.features.distinct import distinct
 from vedette.features.wording import said
 from vedette.incidents.incident import Reason
+from vedette.kernels.index import distinct_keys
 from vedette.model.clusters import Nearest
 from vedette.model.data import Model
 from vedette.scoring.reasons import Explainer
@@ -38,7 +38,7 @@ class TableScorer(Scorer):
     def assess(self, rows: pl.DataFrame, *, cup: bool = False) -> pl.DataFrame:
         """Each different row is judged once: a flood fills a table with the same few."""
         features = rows.select(self.model.encoder.columns)
-        firsts, places = distinct(features.hash_rows(secrets.randbits(63)).to_frame())
+        firsts, places = distinct_keys(features.hash_rows(secrets.randbits(63)).to_numpy())
         return rows.with_columns(self.outcome(features[firsts], cup)[places])
 
     def judge(self, rows: pl.DataFrame) -> Judgement:

@@ -9,8 +9,8 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist
 
 from vedette.connections import NORMAL
-from vedette.features.distinct import distinct
 from vedette.features.encoder import Encoder
+from vedette.kernels.index import distinct_rows
 from vedette.model.clusters import FLOOR_POWER, Clusters, Label, spreads_around, value_ranges
 from vedette.networks.nearest import nearest
 from vedette.training.estimators import Estimators
@@ -99,7 +99,7 @@ def assign(estimators: Estimators, rows: pl.DataFrame, vectors: Vectors, network
     If the rows are only a `share` of training's, the spreads are as narrow as all the rows would make them.
     """
     centres = network.cluster_centers_.astype(np.float32)
-    firsts, kinds = distinct(rows.select("content"))
+    firsts, kinds = distinct_rows(rows["content"])
     winners, gaps = nearest(members := vectors[rows["place"][firsts]], centres)
     used, prototype = np.unique(winners, return_inverse=True)
     spreads = spreads_around(centres[used], members, prototype, estimators.lone_spread * share**FLOOR_POWER)

@@ -41,10 +41,8 @@ class Scan(Probing):
         return {"amount": found["distinct"], "since": found["since"], "count": found["count"]}
 
     def score(self) -> pl.Expr:
-        tcp, udp = (
-            beyond_usual(n, self.settings.times_usual) for n in (self.settings.min_ports, self.settings.min_udp_ports)
-        )
-        return pl.when(pl.col("proto") == "tcp").then(tcp).otherwise(udp)
+        least = pl.when(pl.col("proto") == "tcp").then(self.settings.min_ports).otherwise(self.settings.min_udp_ports)
+        return beyond_usual(least, self.settings.times_usual)
 
     def reason(self, row: Row) -> str:
         ports = counted(row["amount"], f"closed {row['proto'].upper()} port")

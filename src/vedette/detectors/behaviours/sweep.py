@@ -45,9 +45,8 @@ class Sweep(Probing):
         return {"amount": found["distinct"], "since": found["since"], "count": found["count"], "server": server}
 
     def score(self) -> pl.Expr:
-        settings = self.settings
-        inside, outside = (beyond_usual(n, settings.times_usual) for n in (settings.min_hosts, settings.min_outside))
-        return pl.when("outbound").then(outside).otherwise(inside)
+        least = pl.when("outbound").then(self.settings.min_outside).otherwise(self.settings.min_hosts)
+        return beyond_usual(least, self.settings.times_usual)
 
     def causes(self) -> tuple[pl.Expr, pl.Expr]:
         return pl.lit(0), pl.when("outbound").then(pl.col("device_key") ^ 4).otherwise(super().causes()[1])
