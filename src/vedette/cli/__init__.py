@@ -5,6 +5,7 @@ Commands import the library inside their bodies, so that `--help` does not wait 
 
 import ctypes
 import gc
+import os
 import platform
 import sys
 from typing import Annotated
@@ -65,7 +66,11 @@ def _options(
 
 
 def _reuse_memory() -> None:
-    """By default glibc returns each batch's arrays to the system, and keeps a heap per thread. See mallopt(3)."""
+    """By default, allocators return each batch's arrays to the system, and keep a heap per thread.
+
+    See jemalloc(3) for Polars' allocator, and mallopt(3).
+    """
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:3000")
     if platform.libc_ver()[0] == "glibc":
         for setting, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)

@@ -118,9 +118,9 @@ class Pipeline:
         yield from self.steps(ahead(starmap(self.find, self.assessed(source, partial=True, ids=ids))))
 
     def run_batches(self, batches: Iterable[Traffic], name: str) -> Iterator[Step]:
-        """All of a stream of traffic that the caller reads. `name` is for errors."""
+        """All of a stream of traffic that the caller reads, with the detectors in its thread. `name` is for errors."""
         self._name = name
-        return self.steps(ahead(starmap(self.find, self._overlapped(batches))))
+        return self.steps(starmap(self.find, self._overlapped(batches)))
 
     def steps(self, stream: Iterable[Findings]) -> Iterator[Step]:
         """Group a whole stream. Incidents still open when reading fails are reported before the error is raised."""

@@ -71,16 +71,21 @@ class Table:
     """A number for each combination of some columns, which rows are looked up in."""
 
     def __init__(self, frame: pl.DataFrame, keys: list[str], value: pl.Expr) -> None:
-        grouped = frame.group_by(keys).agg(value=value.cast(pl.Float64))
-        self._keys, self._values = keys, grouped["value"].to_numpy()
-        self._index = Index(combine(*grouped.select(keys)))
+        self._frame, self._keys, self._value = frame, keys, value
 
     def __call__(self, rows: Rows, default: float = 0, **renamed: str) -> np.ndarray:
         """`renamed` says which of the rows' columns stands for a key, where it is not the one of the same name."""
-        if not len(self._values):
+        if self._frame.is_empty():
             return np.full(len(rows), default, np.float64)
-        keys = combine(*(rows[renamed.get(name, name)] for name in self._keys))
-        return np.append(self._values, default).take(self._index.find(keys))
+        index, values = self._indexed
+        places = index.find(combine(*(rows[renamed.get(name, name)] for name in self._keys)))
+        return (np.append(values[:-1], default) if default else values).take(places)
+
+    @cached_property
+    def _indexed(self) -> tuple[Index, np.ndarray]:
+        """Made on first use, when the input is being read meanwhile. The last value is for rows that are not found."""
+        grouped = self._frame.group_by(self._keys).agg(value=self._value.cast(pl.Float64))
+        return Index(combine(*grouped[self._keys])), np.append(grouped["value"].to_numpy(), 0)
 
 
 class Known:

@@ -14,7 +14,7 @@ from vedette.kernels.index import combine, distinct
 from vedette.kernels.jit import kernel
 from vedette.kernels.table import mix
 from vedette.kernels.texts import text_at, views_of
-from vedette.names.domains import describe_domains
+from vedette.names.domains import describe_each
 
 _DOMAIN_FACTS = {
     "domain": None, "rank_tier": None, "tenant": False, "dynamic_dns": False, "public_suffix_known": False,
@@ -99,7 +99,7 @@ def _domain_facts(names: pl.Series, ids: Ids) -> list[pl.Series | pl.Expr]:
     if names.null_count() == len(names):  # the lists need not even be opened
         return [pl.lit(value, _DOMAIN_TYPES.get(name)).alias(name) for name, value in _DOMAIN_FACTS.items()]
     names, places = distinct(names)
-    facts = describe_domains(names).with_columns(name_key=ids.of_names(names))
+    facts = describe_each(names).with_columns(name_key=ids.of_names(names))
     facts = facts.with_columns(destination_key=ids.of_names(facts["domain"])).select(list(_DOMAIN_FACTS))
     return list(facts[places])
 

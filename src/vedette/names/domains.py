@@ -50,8 +50,12 @@ def describe_domains(names: pl.Series) -> pl.DataFrame:
     if names.null_count() == len(names):  # the lists need not even be opened
         return DOMAIN_SCHEMA.to_frame().clear(len(names)).with_columns(pl.col(pl.Boolean).fill_null(False))
     names, places = distinct(names.cast(pl.String))
-    batches = [_describe(names.slice(start, _BATCH_ROWS), _index()) for start in range(0, len(names), _BATCH_ROWS)]
-    return pl.concat(batches)[places]
+    return describe_each(names)[places]
+
+
+def describe_each(names: pl.Series) -> pl.DataFrame:
+    """The same, for at least one name, where there is nothing to gain from looking for repeats."""
+    return pl.concat(_describe(names.slice(at, _BATCH_ROWS), _index()) for at in range(0, len(names), _BATCH_ROWS))
 
 
 def _describe(names: pl.Series, index: Index) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import DAY, LOOKUP_SCHEMA, MINUTE, NAME_COLUMNS, SECOND, Traffic, start_times
+from vedette.connections import DAY, LOOKUP_SCHEMA, MINUTE, NAME_COLUMNS, SECOND, Traffic, nulls, places_of, start_times
 from vedette.names import recorded
 from vedette.names.devices import Devices
 from vedette.names.events import CLOCK, DISORDER, ID, LOGGED, LOOKAHEAD, NEVER, SCHEMAS
@@ -65,7 +65,8 @@ class NameJoin:
         if CLOCK not in events:
             events = events.with_columns(pl.col("ts").to_physical().alias(name) for name in (CLOCK, LOGGED))
         for kind in events["kind"].unique().sort():
-            rows = events.select(*SCHEMAS[kind], CLOCK, LOGGED).filter(events["kind"] == kind)
+            rows, is_own = events[[*SCHEMAS[kind], CLOCK, LOGGED]], events["kind"] == kind
+            rows = rows if is_own.all() else rows.filter(is_own)
             if kind == "dns":
                 self._add_lookups(rows)
             elif kind == "dhcp":
@@ -149,15 +150,13 @@ class NameJoin:
     def _named(self, rows: pl.DataFrame) -> pl.DataFrame:
         wanted = [name for name in NAME_COLUMNS if name in self.supplies or name in rows]
         absent = {name: column.dtype for name, column in NAME_COLUMNS.items()} | {ID: pl.String}
-        rows = rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items() if name not in rows)
+        rows = rows.hstack([nulls(name, len(rows), dtype) for name, dtype in absent.items() if name not in rows])
         if len(rows):
             starts, clock = start_times(rows), rows[CLOCK].to_numpy()
             # A log with whole seconds does not say whether a lookup in the same second came first.
             times = np.minimum(starts + (starts % SECOND == 0) * (SECOND - 1), clock + DISORDER)
             rows = self._with_answers(self._with_handshakes(rows, clock + LOOKAHEAD, times), times)
-            rows = rows.with_columns(
-                pl.col("src_name").fill_null(self._devices.leases.at(rows.select("src_ip"), times))
-            )
+            rows = rows.with_columns_seq(_either(rows["src_name"], self._devices.leases.at(rows[["src_ip"]], times)))
         return rows.select(pl.exclude(*absent, CLOCK), *wanted)
 
     def _with_handshakes(self, rows: pl.DataFrame, horizons: np.ndarray, times: np.ndarray) -> pl.DataFrame:
@@ -166,13 +165,20 @@ class NameJoin:
             if "certificate" in found and len(self._certificates):
                 logged = self._certificates.at(found.select("certificate"), times)
                 found = found.with_columns(pl.col("self_signed").fill_null(logged))
-            rows = rows.with_columns(pl.col(name).fill_null(found[name]) for name in NAME_COLUMNS if name in found)
+            rows = rows.with_columns_seq(_either(rows[name], found[name]) for name in NAME_COLUMNS if name in found)
         return rows
 
     def _with_answers(self, rows: pl.DataFrame, times: np.ndarray) -> pl.DataFrame:
         names = rows["dst_name"].clone()
         is_direct = rows["http_method"].ne_missing("CONNECT")  # a proxy's own name is not the destination
         for table, keys in ((self._own, ["src_ip", "dst_ip"]), (self._any, ["dst_ip"])):
-            if len(table) and len(unnamed := (names.is_null() & is_direct).arg_true()):
-                names = names.scatter(unnamed, table.at(rows.select(keys)[unnamed], times[unnamed.to_numpy()]))
-        return rows.with_columns(names)
+            if len(table) and len(unnamed := places_of(names.is_null() & is_direct)):
+                names = names.scatter(unnamed, table.at(rows[keys][unnamed], times[unnamed]))
+        return rows.with_columns_seq(names)
+
+
+def _either(own: pl.Series, other: pl.Series) -> pl.Series:
+    """As `own.fill_null(other)`, which would copy a column even if one of the two is all null."""
+    if other.null_count() == len(other):
+        return own
+    return other.alias(own.name) if own.null_count() == len(own) else own.fill_null(other)

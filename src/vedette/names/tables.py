@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import DAY, MINUTE, NAME_COLUMNS, SECOND, end_times, start_times
+from vedette.connections import DAY, MINUTE, NAME_COLUMNS, SECOND, end_times, nulls, start_times
 from vedette.names.events import CLOCK, DISORDER, ID, LOGGED, NEVER
 
 _MIN_GROWTH = 100_000  # rows between two compactions, and at least half of those kept
@@ -44,7 +44,8 @@ class Table:
     def compact(self) -> None:
         full, rest = self._rows[: self._limit], self._rows[self._limit :]
         now = full[CLOCK][(self._kept + self._limit) // 2]  # the middle of the new rows, which no wild time can be
-        full = self._needed(full, now).filter(pl.col("last") >= now - self.max_age - _LONGEST_CONNECTION)
+        last = self._needed_until(full, now)
+        full = full.with_columns_seq(last=last).filter(last >= max(now - self.max_age - _LONGEST_CONNECTION, 1 - NEVER))
         if (surplus := len(full) - self.capacity) > 0:
             self.account.count(f"{self.what} evicted: the limit is {self.capacity:,}", surplus)
             full = full.filter(pl.col("last").rank("ordinal") > surplus)
@@ -72,8 +73,10 @@ class Table:
             return
         rows = self._keyed(rows.select(self._schema.names()))
         place = self._kept + self._rows[CLOCK][self._kept :].search_sorted(int(rows[CLOCK].to_numpy().min()), "right")
-        later = pl.concat([self._rows[place:], rows]).sort(CLOCK, maintain_order=True)
-        self._rows = pl.concat([self._rows[:place], later])
+        later = self._rows[place:].vstack(rows)
+        self._rows = self._rows[:place].vstack(
+            later if later[CLOCK].is_sorted() else later.sort(CLOCK, maintain_order=True)
+        )
         if self._rows.n_chunks() > _MAX_CHUNKS:
             self._rows = self._rows.rechunk()
         while len(self) > self._limit + max(self.capacity, 4 * _MIN_GROWTH):  # a flood that no connection follows
@@ -83,8 +86,8 @@ class Table:
         """The rows with their hashes, which are not stored."""
         raise NotImplementedError
 
-    def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
-        """The rows that can still change a result."""
+    def _needed_until(self, rows: pl.DataFrame, now: int) -> np.ndarray:
+        """Each row's new `last`, or -NEVER if it can no longer change a result."""
         raise NotImplementedError
 
 
@@ -106,7 +109,7 @@ class History(Table):
     def at(self, keys: pl.DataFrame, times: np.ndarray) -> pl.Series:
         """The latest value of each key at its time, unless that is older than `max_age`."""
         if not len(self):
-            return self._rows["value"].clear(len(keys))
+            return nulls("value", len(keys), self._schema["value"])
         known = (self._rows[name].to_numpy() for name in ("key", "since"))
         places = _searches().latest_known(keys.select(_hash(keys.columns)).to_series().to_numpy(), times, *known)
         is_recent = times - self._rows["last"].to_numpy()[places] <= self.max_age
@@ -115,7 +118,7 @@ class History(Table):
     def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(key=_hash(self._keys))
 
-    def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
+    def _needed_until(self, rows: pl.DataFrame, now: int) -> np.ndarray:
         """A row that repeats the one before it only renews that one."""
         order = _searches().by_key_and_time(rows["key"].to_numpy(), rows["since"].to_numpy())
         columns = rows.select("key", _hash(["value"]), "since", "last")
@@ -124,7 +127,7 @@ class History(Table):
         firsts = np.flatnonzero(np.append(True, ~(repeats & (since[1:] < now - _SETTLED))))
         renewed = np.full(len(rows), -NEVER)
         renewed[order[firsts]] = np.maximum.reduceat(last, firsts)
-        return rows.with_columns(last=pl.Series(renewed)).filter(renewed > -NEVER)
+        return renewed
 
 
 class Handshakes(Table):
@@ -159,14 +162,14 @@ class Handshakes(Table):
         joined = known["joined"].to_numpy(writable=True)
         joined[ended.drop_nulls().to_numpy()] = True
         self._rows = known.with_columns(joined=joined)
-        return known[self._values][places]
+        return pl.DataFrame([_gathered(known[name], places) for name in self._values])
 
     def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(id=_id(), sensor=_sensor(), key=_endpoints())
 
-    def _needed(self, rows: pl.DataFrame, now: int) -> pl.DataFrame:
+    def _needed_until(self, rows: pl.DataFrame, now: int) -> np.ndarray:
         connections = rows["id"].fill_null(rows["key"]).to_numpy()
-        return rows.filter(~_searches().any_of_key(connections, rows["joined"].to_numpy()))
+        return np.where(_searches().any_of_key(connections, rows["joined"].to_numpy()), -NEVER, rows["last"].to_numpy())
 
 
 def counts_from() -> pl.Expr:
@@ -178,6 +181,10 @@ def _searches() -> ModuleType:
     from vedette.names import searches  # which loads Numba
 
     return searches
+
+
+def _gathered(column: pl.Series, places: pl.Series) -> pl.Series:
+    return nulls(column.name, len(places), column.dtype) if column.null_count() == len(column) else column[places]
 
 
 def _or_null(places: np.ndarray, fits: np.ndarray) -> pl.Series:

@@ -105,11 +105,10 @@ def address_lists(lists: pl.Series) -> pl.Series:
     """Lists of text, with only the addresses left in them."""
     items = lists.explode().unique().drop_nulls()
     likely = items.filter(items.str.contains(r"^[0-9.]+$|^[0-9a-fA-F:.]*:[0-9a-fA-F:.]*$"))
-    if len(likely) < len(items):
-        lists = lists.list.filter(pl.element().is_in(likely.implode()))
-    if not (spelled := addresses(likely)).equals(likely):
-        lists = lists.list.eval(pl.element().replace_strict(likely, spelled, default=None))
-    return lists.list.drop_nulls()
+    spelled = addresses(likely)
+    likely, spelled = likely.filter(spelled.is_not_null()), spelled.drop_nulls()
+    lists = lists.list.filter(pl.element().is_in(likely.implode()))
+    return lists if spelled.equals(likely) else lists.list.eval(pl.element().replace_strict(likely, spelled))
 
 
 def address(text: str) -> str | None:
