@@ -1,28 +1,29 @@
 """`hunt`: findings in traffic for which there is no baseline, near misses included.
 
 A first pass learns who is inside, how widely each destination is used, and how often names are seen. The second runs
-the same pipeline as `detect`. The input may be a pipe, so it is kept in between: in memory, or in a private file.
+the same pipeline as `detect`.
 """
 
-import io
 import logging
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 
+from vedette.account import Account
 from vedette.connections import Traffic
 from vedette.detector.pipeline import Pipeline
+from vedette.detector.spool import Spool, spooled
 from vedette.detectors.device_views import DeviceViews
 from vedette.detectors.learning import BaselineLearner
 from vedette.errors import VedetteError
+from vedette.features.clock import COLUMNS, Clock
 from vedette.features.extract import Extractor
 from vedette.features.home import Home
 from vedette.incidents.allow import AllowList
@@ -37,7 +38,6 @@ from vedette.threads import ahead
 NEAR_MISS = 0.6  # the least score that is shown
 INFO = "info"
 _MAX_HOSTS = 5  # with more, a finding is listed once, and not under each device
-MEMORY_BYTES = 256 << 20
 
 _log = logging.getLogger("vedette")
 
@@ -52,40 +52,6 @@ class Finding:
     def shown_score(self) -> str:
         """Rounded down, so that a near miss never reads as 1."""
         return f"{math.floor(round(self.incident.score * 100, 6)) / 100:.2f}"
-
-
-class Spool:
-    """Batches of traffic that can be read again."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._sizes = stream, list[tuple[int, ...]]()
-        self.failure: VedetteError | None = None
-
-    def fill(self, batches: Iterable[Traffic]) -> Iterator[Traffic]:
-        """Keep each batch and pass it on. Damage after the first connection only ends them, as the `failure`."""
-        rows = 0
-        try:
-            for batch in batches:
-                self._sizes.append(tuple(map(self._write, batch)))
-                rows += len(batch.connections)
-                yield batch
-        except VedetteError as error:
-            if not rows:
-                raise
-            self.failure = error
-
-    def __iter__(self) -> Iterator[Traffic]:
-        self._stream.seek(0)
-        for sizes in self._sizes:
-            connections, lookups = (pl.read_ipc(self._stream.read(size)) if size else None for size in sizes)
-            assert connections is not None
-            yield Traffic(connections, lookups)
-
-    def _write(self, frame: pl.DataFrame | None) -> int:
-        if frame is None:
-            return 0
-        frame.write_ipc(buffer := io.BytesIO(), compression="lz4")
-        return self._stream.write(buffer.getbuffer())
 
 
 @dataclass(frozen=True)
@@ -136,8 +102,7 @@ def hunted(
         raise VedetteError(f"{source.name} is a feature table, and `hunt` is for captures and logs")
     if model and not model.on_traffic:
         raise model.mismatch(source.name, "judge")
-    with tempfile.SpooledTemporaryFile(MEMORY_BYTES) as stream:
-        spool = Spool(stream)
+    with spooled() as spool:
         batches, alone = ahead(spool.fill(source.traffic(partial=True, community_id=False))), model is None
         if not isinstance(model, TrafficModel):
             model, batches = from_itself(batches, source, home), ahead(spool)
@@ -154,16 +119,16 @@ def hunted(
 
 
 def from_itself(batches: Iterator[Traffic], source: Input, home: Home | None) -> TrafficModel:
-    extractor, learner = Extractor(home, source.account), BaselineLearner({}, {}, source.account, roles=None)
+    clock, learner = Clock(Account()), BaselineLearner({}, {}, source.account, roles=None)
     learner.home, first = home, pl.DataFrame()
     for rows, lookups in batches:
         if lookups is not None:
             learner.add_lookups(lookups)
         if len(rows):
-            rows = extractor.add(rows.filter(~pl.col("partial")) if "partial" in rows else rows).drop("label")
-            learner.add(rows)
-            first = first if len(first) else rows
-    model = untrained_model(first, learner.guess_home(), source.format)
+            rows = (rows.filter(~pl.col("partial")) if "partial" in rows else rows).drop("label")
+            learner.add(rows.with_columns_seq(map(pl.Series, COLUMNS, clock.add(rows))))
+            first = first if len(first) else rows.head(1)
+    model = untrained_model(Extractor(home, Account()).add(first), learner.guess_home(), source.format)
     model.baselines[DeviceViews.name] = learner.baseline(model.home)
     model.settings[DeviceViews.name] = {"hunting": True}
     return model

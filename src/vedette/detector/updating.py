@@ -1,6 +1,5 @@
 """Training where there is an older model of the traffic: that model reads it first, and keeps attacks out."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -8,8 +7,9 @@ from copy import copy
 import polars as pl
 
 from vedette.connections import Traffic
-from vedette.detector.hunting import MEMORY_BYTES, Spool, from_itself
+from vedette.detector.hunting import from_itself
 from vedette.detector.pipeline import Pipeline
+from vedette.detector.spool import Spool, spooled
 from vedette.detectors.baseline import Baseline
 from vedette.detectors.device_views import DeviceViews
 from vedette.detectors.reported import NO_INCIDENT, Reported, described
@@ -26,8 +26,8 @@ def unreported(source: Input, model: TrafficModel, *, labels: bool) -> Iterator[
     """The source's traffic without what incidents cover, or None if that is all. With `labels`, labelled rows stay."""
     if model.learning.progress is not None:
         raise VedetteError("this model is still building its first baseline with --learn; train a new one, or wait")
-    with tempfile.SpooledTemporaryFile(MEMORY_BYTES) as stream:
-        spool, reported = Spool(stream), Reported()
+    with spooled() as spool:
+        reported = Reported()
         batches = ahead(spool.fill(source.traffic(community_id=False)))
         baseline = Baseline(**model.baselines.get(DeviceViews.name, {}))
         if DeviceViews.name not in model.baselines and model.budget.incidents_per_day:  # so `hunt` must do
@@ -53,8 +53,8 @@ def unreported(source: Input, model: TrafficModel, *, labels: bool) -> Iterator[
 @contextmanager
 def unconfirmed(source: Input, model: TrafficModel, *, labels: bool) -> Iterator[Iterator[Traffic]]:
     """The source's traffic without the attacks that the model's true verdicts cover."""
-    with tempfile.SpooledTemporaryFile(MEMORY_BYTES) as stream:
-        spool, reported = Spool(stream), Reported()
+    with spooled() as spool:
+        reported = Reported()
         hunting = from_itself(ahead(spool.fill(source.traffic(community_id=False))), source, model.home)
         hunting.rules = model.rules
         # The old baseline may have learned the attack, and `hunt` lacks what only a baseline shows, so both look.

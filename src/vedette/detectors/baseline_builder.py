@@ -96,8 +96,8 @@ class BaselineBuilder:
 
     def add(self, *batches: pl.DataFrame, amounts: bool = True, held_out: bool = False) -> None:
         """Without `amounts`, only who talked to whom is learned."""
-        found = []
-        for rows in (self.views.describe(rows) for rows in batches if len(rows)):
+        found, describe = [], self.views.describe if amounts else self.views.with_parties
+        for rows in (describe(rows) for rows in batches if len(rows)):
             self.count(rows.select(*COUNTED, connections=1).filter(~rows["partial"]))
             for behaviour, measured in self.views.measure(rows) if amounts else ():
                 self.add_amounts(amounts_of(behaviour, measured))

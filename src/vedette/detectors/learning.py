@@ -23,6 +23,7 @@ from vedette.features.traffic import identify
 from vedette.model.data import Frames
 
 MAX_HELD = 3_000_000  # rows, and so the most that the holdout covers
+_TO_IDENTIFY = ("src_local", "dst_local", "dst_packets")  # again, once it is known which addresses are inside
 
 
 class BaselineLearner:
@@ -40,7 +41,7 @@ class BaselineLearner:
     def add(self, rows: pl.DataFrame) -> None:
         if "label" in rows and rows["label"].null_count() < len(rows):
             rows = rows.filter((pl.col("label") == NORMAL).fill_null(True))
-        self._hold(rows.select(name for name in (*READ, "src_local", "dst_local") if name in rows))
+        self._hold(rows.select(name for name in (*READ, *_TO_IDENTIFY) if name in rows))
 
     def add_lookups(self, lookups: pl.DataFrame) -> None:
         self._hold(lookups.drop("answers"))

@@ -81,23 +81,24 @@ class Views:
                 by_channel = behaviour.usual_by == "channel"
                 self._usual[behaviour.name] = Precedent(own, keys * by_channel, pl.max("amount"), one_peer=by_channel)
 
-    def describe(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows as behaviours read them: with their channel, their device's profile, and their rarity."""
-        given = set(rows.columns)
-        lookups, empty = "qtype" in given, pl.lit(False)
+    def with_parties(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The columns that behaviours read, with each row's channel."""
+        given, is_tcp, empty = set(rows.columns), pl.col("proto") == "tcp", pl.lit(False)
         if {"src_bytes", "dst_bytes"} <= given:
-            empty = (pl.col("src_bytes") + pl.col("dst_bytes") == 0) & (pl.col("proto") == "tcp")
+            empty = (pl.col("src_bytes") + pl.col("dst_bytes") == 0) & is_tcp
         empty |= (pl.col("service") == "ping") & (pl.col("direction") == "inbound")
         rows = on_stream_time(rows[[name for name in READ if name in given]].rechunk()).with_columns_seq(
-            without_names=pl.lit("dst_name" not in rows),
-            self_signed=pl.col("self_signed").fill_null(False) if "self_signed" in rows else False,
+            without_names=pl.lit("dst_name" not in given),
+            self_signed=pl.col("self_signed").fill_null(False) if "self_signed" in given else False,
             empty=empty,
-            is_lookup=lookups,
-            midstream=(pl.col("proto") == "tcp") & pl.col("state").is_in(MIDSTREAM).fill_null(False)
-            if "state" in rows
-            else False,
+            is_lookup="qtype" in given,
+            midstream=is_tcp & pl.col("state").is_in(MIDSTREAM).fill_null(False) if "state" in given else False,
         )
-        rows = self.known.with_profiles(with_channels(rows, self.ids))
+        return with_channels(rows, self.ids)
+
+    def describe(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows as behaviours read them: `with_parties`, their device's profile, and their rarity."""
+        lookups, rows = "qtype" in rows, self.known.with_profiles(self.with_parties(rows))
         rows = self._rarities["lookups" if lookups else "connections"].add(rows)
         exposed = (rows["direction"] == "inbound").to_numpy(writable=True)
         if exposed.any():
