@@ -5,7 +5,8 @@ A source leaves out a column that its format cannot supply; it never fills one w
 
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
+from operator import and_
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -81,6 +82,7 @@ COLUMNS = {
     "label": Column(pl.String, "`normal`, an attack's name in lower case, or empty when unknown."),
 }
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
+MEASURES = ("duration", "state", "src_bytes", "dst_bytes", "src_packets", "dst_packets")  # which a source may lack
 
 
 def permanent_codes(column: pl.Series) -> pl.Series:
@@ -148,12 +150,11 @@ def conform(frame: pl.DataFrame) -> pl.DataFrame:
     """
     given = {column.name: column for column in frame.get_columns() if column.name != "service"}
     columns = {name: given.pop(name).cast(kind) for name, kind in SCHEMA.items() if name in given}
-    proto, ports = columns["proto"].to_physical().to_numpy(), filled(columns["dst_port"], 0).to_numpy()
-    codes = _service_by_port().take(ports)
-    if len(others := np.flatnonzero(proto >= len(WITH_PORTS))):
+    proto, codes = columns["proto"], _service_by_port().take(filled(columns["dst_port"], 0).to_numpy())
+    if len(others := places_of(reduce(and_, (proto != name for name in WITH_PORTS)))):
         is_echo = np.isin(columns["src_port"].to_numpy()[others], _ECHO_TYPES)
         icmp = np.where(is_echo, SERVICES.index("ping"), SERVICES.index("icmp"))
-        codes[others] = np.where(proto[others] == PROTOCOLS.index("icmp"), icmp, SERVICES.index("other"))
+        codes[others] = np.where((proto[others] == "icmp").to_numpy(), icmp, SERVICES.index("other"))
     columns["service"] = from_codes("service", codes, SCHEMA["service"])
     columns.setdefault("label", nulls("label", len(frame)))
     return pl.DataFrame([*(columns[name] for name in SCHEMA if name in columns), *given.values()])

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from vedette.errors import VedetteError
 
 PRIVATE = 0o600  # nearly all that Vedette writes tells who visited what
+CONTAINER_START = rb'(?s).{8}\{"__metadata__":\{"vedette"'  # a pattern for what `container.pack` gives
 _ACL = "system.posix_acl_access"
 
 

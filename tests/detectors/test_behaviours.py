@@ -10,6 +10,7 @@ from vedette import Detector, read
 from vedette.connections import LOOKUP_SCHEMA
 from vedette.detector.pipeline import Pipeline
 from vedette.detectors.baseline import SCHEMAS
+from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.thresholds import thresholds
 from vedette.simulate.company.attacks.catalog import ATTACKS
 from vedette.simulate.company.changes import CHANGES
@@ -65,6 +66,17 @@ def found(model, rows=None, asked=NO_LOOKUPS):
 
 def test_an_ordinary_day_is_quiet_and_so_is_the_baselines_scanner(model):
     assert found(model) == []
+
+
+def test_so_is_that_scanner_where_only_the_missing_replies_tell_a_failure():
+    def without_states(rows):
+        refused = pl.col("state") == "REJ"
+        return rows.with_columns(src_packets=8, dst_packets=pl.when(refused).then(0).otherwise(8)).drop("state")
+
+    model = Detector.train(without_states(ordinary(START, 0)))
+    usual = model.baselines["behaviours"]["usual"].filter(behaviour="scan")
+    assert usual.select("device", "amount").rows() == [(SCANNER, 1000)]
+    assert list(model.detect(without_states(ordinary(START + DAY, 1)))) == []
 
 
 ROTATING = [f"203.0.113.{number % 16 + 1}" for number in np.random.default_rng(2).permutation(320)]
@@ -226,6 +238,22 @@ def test_a_simulated_company():
     others = [one for one in incidents if not any(one in own for own in named.values())]
     assert sum(one.severity < 3 for one in others) <= 2
     assert len(others) <= 7
+
+
+def test_rows_that_are_not_scored_would_have_been_no_findings(monkeypatch):
+    company = Company(60, seed=100, rate=0.5)
+    first, day = company.day(0), company.day(1, attacks=ATTACKS)
+    model = Detector.train(read(first.connections().drop("label"), first.lookups()))
+
+    def findings():
+        return Pipeline(model).feed(day.connections(), day.lookups()).found.select("ts", "behaviour", "behaviour_score")
+
+    quick = findings()
+    skipping = [behaviour for behaviour in BEHAVIOURS if behaviour.scored_by]
+    assert {behaviour.name for behaviour in skipping} - {"dns-volume"} <= set(quick["behaviour"])
+    for behaviour in skipping:
+        monkeypatch.setattr(behaviour, "scored_by", None)
+    assert findings().equals(quick)
 
 
 def test_a_resolver_does_not_join_one_clients_tunnel_to_anothers_generated_domains():

@@ -57,6 +57,21 @@ def test_anything_else_is_left_to_polars(line, place):
     assert parsed([*lines[:place], line, *lines[place:]]) is None
 
 
+@pytest.mark.parametrize("place", range(66))
+def test_a_comment_is_left_to_polars_but_its_mark_within_a_row_is_not(place):
+    def read_with(line):
+        block = "".join(["a" * place + "\tb\n", line, "c\td\n" * 20]).encode()
+        return plain_rows.read(block, ["x", "y"], {"y": pl.String}, [], "\t", "-", "#")
+
+    assert read_with("#a\tb\n") is None
+    assert read_with("a#\t#b\n")["y"][1] == "#b"
+
+
+def test_long_texts_that_differ_in_any_one_byte_are_told_apart():
+    texts = ["a" * at + "b" + "a" * (length - at - 1) for length in range(1, 45) for at in range(length)]
+    assert parsed(f"1\tx\ttcp\t1\t{text}" for text in texts)["text"].to_list() == texts
+
+
 def test_rows_wider_than_a_chunk():
     names = [*map(str, range(9000)), *NAMES]
     assert parsed(["\t" * 9000 + "7\tx\tudp\t2.5\ty"] * 3, names).rows() == [(7, "udp", 2.5, "y")] * 3

@@ -21,6 +21,7 @@ def lines(pieces: Sequence[Piece], count: int) -> memoryview:
             merged.append(piece)
     columns = [pl.Series([piece]) if isinstance(piece, str) else piece.cast(pl.String) for piece in merged]
     lengths = np.array(list(map(len, columns)))
+    assert np.isin(lengths, (1, count)).all()  # or the kernel would write past the end
     views, buffers = views_of(pl.concat(columns))
     size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) * count // len(column) for column in columns)
     text = np.empty(size, np.uint8)

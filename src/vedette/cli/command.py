@@ -1,6 +1,7 @@
 """What every command does with its arguments: refuse a repeated option that would be lost, and take `--config`."""
 
 import os
+import re
 from contextlib import nullcontext
 from copy import copy
 from pathlib import Path
@@ -12,10 +13,10 @@ from typer.core import TyperArgument, TyperCommand, TyperOption
 from vedette.cli.config import RECEIVER_KEYS, ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
 from vedette.deploy import SYSTEM_CONFIG
 from vedette.errors import UsageError, VedetteError
+from vedette.files import CONTAINER_START
 from vedette.store.store import default_state
 
 _CONFIGURED_BY = {"state", "notify"}  # a command that has one of these options takes --config
-_MODEL_START = b'{"__metadata__":{"vedette"'  # after the eight bytes of a safetensors header's length
 _JUDGING = ("watch", "detect")  # they change a state, so they never take a file unasked
 _VARIABLE = "VEDETTE_CONFIG"
 _RECEIVERS = "vedette.receivers"
@@ -147,4 +148,4 @@ def _is_model(path: Path, configured: Path | None) -> bool:
     if not path.is_file():  # a pipe must not be read
         return False
     with path.open("rb") as stream:
-        return stream.read(8 + len(_MODEL_START))[8:] == _MODEL_START
+        return bool(re.match(CONTAINER_START, stream.read(64)))

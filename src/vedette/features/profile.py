@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from vedette.kernels.index import Index, as_keys
+from vedette.kernels.index import Index, as_keys, distinct_keys
 from vedette.kernels.jit import kernel
 from vedette.kernels.table import mix
 
@@ -14,7 +14,8 @@ class Profile:
     """Built from `channels`, which need only the COLUMNS."""
 
     def __init__(self, channels: pl.DataFrame) -> None:
-        self._known = Index(_keys_of(channels).ravel())
+        keys = _keys_of(channels).ravel()
+        self._known = Index(keys[distinct_keys(keys)[0]])
 
     def news(self, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """For each row: whether its port is new for the inside host, and whether its responder is new on that port.

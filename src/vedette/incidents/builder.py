@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from vedette.connections import NAME_COLUMNS, SCHEMA, SECOND, WITH_PORTS, column_name, end_times, places_of
+from vedette.connections import MEASURES, NAME_COLUMNS, SCHEMA, SECOND, WITH_PORTS, column_name, end_times, places_of
 from vedette.incidents import behaviours, findings, probers
 from vedette.incidents.grouping import TOTALS
 from vedette.incidents.incident import LISTED, MAX_DISTINCT, UNUSUAL, Incident, Kind, Reason
@@ -27,7 +27,6 @@ _NEEDED = (
     "ts", "src_ip", "src_port", "dst_ip", "dst_port", "proto", "src_id", "dst_id", "port_id", "failed", "score",
     "cluster", "verdict", "group", "deadline", "alerted", "listed", *TOTALS,
 )  # fmt: skip
-_UNKNOWN_OF_LOOKUPS = ("duration", "state", "src_bytes", "dst_bytes", "src_packets", "dst_packets")
 _STRONGEST = pl.col("score").arg_max()
 
 Explain = Callable[[pl.DataFrame], list[list[Reason]]]
@@ -193,7 +192,7 @@ class IncidentBuilder:
 def _example_field(key: str, with_lookups: bool) -> pl.Expr:
     if key == "ts":
         return pl.col(key).dt.epoch("us")
-    if with_lookups and key in _UNKNOWN_OF_LOOKUPS:
+    if with_lookups and key in MEASURES:
         return pl.when(pl.col("is_lookup").ne_missing(True)).then(key)
     return pl.col(key).alias(column_name(key))
 

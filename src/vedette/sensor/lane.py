@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from vedette.connections import start_times
+from vedette.connections import MEASURES, start_times
 from vedette.container import Contents
 from vedette.errors import VedetteError
 from vedette.sensor.feed import Batch, Feed
@@ -20,7 +20,6 @@ from vedette.store.history_files import CONNECTIONS, conformed
 RETRY_SECONDS = 15.0
 READ_ROWS = 20_000  # that are read ahead of the merge
 MAX_LIVE_ROWS = 500_000  # of a source that cannot wait, while the others catch up
-MEASURES = ("duration", "state", "src_bytes", "dst_bytes", "src_packets", "dst_packets")  # which a source may lack
 _RECENT_ROWS = 33  # whose median start is a source's clock
 
 _log = logging.getLogger("vedette")

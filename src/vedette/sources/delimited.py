@@ -65,13 +65,15 @@ class Delimited:
 
         The text columns in `enums` may come as an Enum.
         """
-        if self._has_comment(block):
-            return None
+        if self.footer and re.match(self.footer.encode(), block[block.rfind(b"\n", 0, -1) + 1 :]):
+            return None  # it may have as many cells as a row, and so may a comment
         rows, quote = None, self.quote if self.quote and self.quote.encode() in block else None
         if len(block) >= PLAIN_BYTES and not quote and self.width == len(self.names):
             from vedette.sources import plain_rows  # which loads Numba
 
-            rows = plain_rows.read(block, self.names, types, enums, self.separator, self.unset or "")
+            rows = plain_rows.read(
+                block, self.names, types, enums, self.separator, self.unset or "", self.comment or ""
+            )
         if rows is None and (rows := self._by_polars(block, types, quote)) is None:
             return None
         empty = pl.all_horizontal(pl.all().is_null()).any()
@@ -79,7 +81,7 @@ class Delimited:
 
     def _by_polars(self, block: bytes, types: Mapping[str, Any], quote: str | None) -> pl.DataFrame | None:
         lines = count_byte(block, "\n")
-        if self._separators(block, quote) != lines * (self.width - 1):
+        if self._has_comment(block) or self._separators(block, quote) != lines * (self.width - 1):
             return None
         # Polars fills a short row with nulls and overlooks a long one. With the right number of separators in all,
         # there is no short row without a long one, and that shows in one column more.
@@ -146,9 +148,6 @@ class Delimited:
         return int(np.count_nonzero((text == ord(self.separator)) & ~quoted))
 
     def _has_comment(self, block: bytes) -> bool:
-        """Whether a comment or a footer is there, which may have as many cells as a row."""
-        if self.footer and re.match(self.footer.encode(), block[block.rfind(b"\n", 0, -1) + 1 :]):
-            return True
         mark = (self.comment or "").encode()
         return bool(mark) and mark in block and (block.startswith(mark) or b"\n" + mark in block)
 

@@ -20,7 +20,7 @@ _INTEGER, _FLOAT, _TEXT = range(3)
 _CHUNK_CELLS = 4096  # found at a time, so that their text is still in the processor's cache when it is read
 _SCRATCH_ROWS, _UNROLLED = 6, 12  # of `_scan`; cells in 64 bytes that are noted without asking whether they are there
 _FEW = 1000  # different texts, which Python splits sooner than Polars starts to
-_NEWLINE, _DOT = ord("\n"), ord(".")
+_NEWLINE, _RETURN, _DOT = b"\n\r."
 _MAX_DIGITS, _MAX_EXACT = 16, 2**53  # up to which a decimal is one division of two exact floats, and so rightly rounded
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1)
 _EACH_BYTE = np.uint64(0x0101010101010101)
@@ -28,15 +28,22 @@ _SEED = np.uint64(secrets.randbits(64))
 
 
 def read(
-    block: bytes, names: Sequence[str], types: Mapping[str, Any], enums: Collection[str], separator: str, unset: str
+    block: bytes,
+    names: Sequence[str],
+    types: Mapping[str, Any],
+    enums: Collection[str],
+    separator: str,
+    unset: str,
+    comment: str = "",
 ) -> pl.DataFrame | None:
-    """The columns of `types`, or None. Text in `enums` may come as an Enum. `unset` is one character, or none."""
-    if len(block) < 64 or b"\r" in block or len(unset.encode()) > 1 or len(separator.encode()) > 1:
+    """The columns of `types`, or None. Text in `enums` may come as an Enum. `unset` and `comment` may be empty."""
+    if len(block) < 64 or any(len(mark.encode()) > 1 for mark in (separator, unset, comment)):
         return None
     kinds = [{pl.Int64: _INTEGER, pl.Float64: _FLOAT}.get(dtype, _TEXT) for dtype in types.values()]
     wanted = np.array([list(map(names.index, types)), kinds])
     text, ends = np.frombuffer(block, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 128, np.int64)
-    lines = _count_lines(text)
+    if (lines := _count_lines(text, np.uint8(ord(comment or "\r")))) < 0:
+        return None
     # Each column's numbers, -1 where there is none; for text, each cell's hash and where it starts.
     cells, starts = np.empty((len(kinds), lines), np.int64), np.empty((len(kinds), lines), np.uint32)
     layout = (len(names), np.uint8(ord(separator)), ord(unset) if unset else 256, _SEED)
@@ -65,11 +72,14 @@ def _texts(joined: str, count: int, unset: str, as_enum: bool) -> pl.Series:
 
 
 @kernel(_nrt=False)
-def _count_lines(text: np.ndarray) -> int:
-    count = 0
+def _count_lines(text: np.ndarray, comment: np.uint8) -> int:
+    """Or -1, if one begins as a comment does or has a carriage return."""
+    count, faults, begins = 0, np.uint64(0), np.uint64(1)
     for at in range(0, len(text), 64):
-        count += count_bits(matches(text, at, np.uint8(_NEWLINE)))
-    return count
+        ends = matches(text, at, np.uint8(_NEWLINE))
+        faults |= matches(text, at, np.uint8(_RETURN)) | matches(text, at, comment) & (ends << np.uint64(1) | begins)
+        count, begins = count + count_bits(ends), ends >> np.uint64(63)
+    return -1 if faults else count
 
 
 @kernel(_nrt=False)

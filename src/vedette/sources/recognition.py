@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from vedette.errors import VedetteError
+from vedette.files import CONTAINER_START
 from vedette.sources import jsonlines, mixed
 from vedette.sources.choice import SAMPLE_ROWS, fitting, format_of, known_formats
 from vedette.sources.delimited import Delimited, column_names, split
@@ -32,7 +33,7 @@ _AWS_HEADER = re.compile(r"(?=.*srcaddr)(?=.*dstaddr)[a-z-]+( [a-z-]+)+")
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.)""", re.IGNORECASE)
 # What users may well bring, by how it begins, and how to make it readable.
 _UNSUPPORTED = {
-    rb'(?s).{8}\{"__metadata__":\{"vedette"': "is a model, not traffic; name the model before the input",
+    CONTAINER_START: "is a model, not traffic; name the model before the input",
     rb"PK\x03\x04": "is a workbook, or a zip archive in a pipe or an archive; save it as CSV, or unpack it",
     rb"\x34\xcd\xb2\xa1": "is in a patched tcpdump's format; convert it with `editcap -F pcap`",
     rb"[\x80-\x85].{7}\xe5\x71\x2d\xcb": "is Argus's own format; pass it through `ra -u -c ,`",
