@@ -15,7 +15,7 @@ from typing import Any, Self
 import polars as pl
 
 from vedette.alerts.cells import NOT_PLAIN, by_second, condensed, is_text, rewritten
-from vedette.alerts.lines import Piece
+from vedette.alerts.lines import Piece, unless_null
 from vedette.connections import SECOND, WITH_PORTS
 from vedette.incidents.capture_filter import capture_filter
 from vedette.incidents.incident import UNUSUAL, Incident
@@ -253,7 +253,7 @@ def _pieces(tree: Any) -> list[Piece]:
             if (gaps := _gaps(value)) == 1:
                 continue
             member = [("," if pieces else "{") + json.dumps(key) + ":", *_pieces(value)]
-            pieces += [_joined(member)] if gaps else member
+            pieces += unless_null(*member) if gaps else member
         return [*pieces, "}"]
     if isinstance(tree, list) and isinstance(tree[0], pl.Series):
         return ["[", *_pieces(tree[0]), "]"]
@@ -273,11 +273,6 @@ def _gaps(value: Any) -> float:
         return _gaps(*value.values()) if len(value) == 1 else 0
     column = value[0] if isinstance(value, list) else value
     return column.null_count() / len(column) if isinstance(column, pl.Series) else 0
-
-
-def _joined(pieces: list[Piece]) -> pl.Series:
-    """Null where any piece is."""
-    return pl.select(pl.concat_str(map(pl.lit, pieces))).to_series()
 
 
 def _pruned(tree: Any) -> Any:

@@ -10,7 +10,7 @@ import polars as pl
 
 from vedette.alerts import events
 from vedette.alerts.cells import NOT_PLAIN, by_second, rewritten, safe_cell, spreadsheet_safe
-from vedette.alerts.lines import lines
+from vedette.alerts.lines import Piece, lines, unless_null
 from vedette.connections import WITH_PORTS
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
@@ -50,29 +50,17 @@ class Text:
         if frame.is_empty():
             return b""
         frame = pl.DataFrame([rewritten(column, NOT_PLAIN, printable) for column in frame])
-        outcome = [
-            pl.col("incident"),
-            pl.col("verdict"),
-            pl.format("score {}", pl.col("score").cast(pl.Float64).round(2)),
-        ]
+        score = frame["score"].cast(pl.Float64).round(2)
+        outcome: list[Piece] = [frame["incident"], "  ", frame["verdict"], "  score ", score]
         if events.is_traffic(frame):
-            parts = [
-                by_second(frame["ts"], wording.TIME),
-                *outcome,
-                route(frame),
-                *(["state"] if "state" in frame else []),
-                "reason",
-                *([pl.format("Suricata: {}", "ids_alert")] if "ids_alert" in frame else []),
-                *([pl.format("Process: {}", "process")] if "process" in frame else []),
-            ]
+            pieces = [by_second(frame["ts"], wording.TIME), "  ", *outcome, "  ", *route(frame)]
+            labels = {"state": "", "reason": "", "ids_alert": "Suricata: ", "process": "Process: "}
         else:
-            shown = frame.drop("verdict", "score", "incident", "reason")
-            parts = [
-                *outcome,
-                "reason",
-                *(pl.lit(f"{printable(column.name)}=") + pl.lit(column).cast(pl.String) for column in shown),
-            ]
-        return text_lines(frame, *parts)
+            pieces, shown = outcome, frame.drop("verdict", "score", "incident", "reason").columns
+            labels = {"reason": "", **{name: f"{printable(name)}=" for name in shown}}
+        for name in (name for name in labels if name in frame):
+            pieces += unless_null("  " + labels[name], frame[name])
+        return lines(pieces, len(frame))
 
 
 class Csv:
@@ -123,15 +111,13 @@ class Json:
 FORMATS: dict[str, Format] = {"text": Text(), "csv": Csv(), "eve": Json(events.eve), "ecs": Json(events.ecs)}
 
 
-def route(frame: pl.DataFrame) -> pl.Expr:
-    port = pl.when(pl.col("proto").is_in(WITH_PORTS)).then("dst_port")
-    service = pl.concat_str("proto", port, separator="/", ignore_nulls=True)
-    return pl.format("{} -> {} on {}", _named_end(frame, "src"), _named_end(frame, "dst"), service)
+def route(frame: pl.DataFrame) -> list[Piece]:
+    port = frame.select_seq(pl.when(pl.col("proto").is_in(WITH_PORTS)).then("dst_port")).to_series()
+    return [*named_end(frame, "src"), " -> ", *named_end(frame, "dst"), " on ", frame["proto"], *unless_null("/", port)]
 
 
-def _named_end(frame: pl.DataFrame, end: str) -> pl.Expr:
-    name = [pl.format(" ({})", f"{end}_name")] if f"{end}_name" in frame else []
-    return pl.concat_str(f"{end}_ip", *name, ignore_nulls=True)
+def named_end(frame: pl.DataFrame, end: str) -> list[Piece]:
+    return [frame[f"{end}_ip"], *(unless_null(" (", frame[f"{end}_name"], ")") if f"{end}_name" in frame else ())]
 
 
 def _csv_line(cells: list[Any]) -> str:
@@ -144,9 +130,3 @@ def _cell(value: Any) -> Any:
     if isinstance(value, list):
         value = " ".join(str(item).replace(" ", r"\x20") for item in value)  # a name may hold the separator
     return safe_cell(value) if isinstance(value, str) else value
-
-
-def text_lines(frame: pl.DataFrame, *parts: Any) -> memoryview:
-    """Each row's parts that are not null, two spaces apart."""
-    line = pl.concat_str(parts, separator="  ", ignore_nulls=True)
-    return lines([frame.with_columns(line.alias("#line"))["#line"]], len(frame))

@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from vedette.alerts.cells import NOT_PLAIN, rewritten
-from vedette.alerts.formats import route, text_lines
+from vedette.alerts.cells import NOT_PLAIN, by_second, rewritten
+from vedette.alerts.formats import named_end, route
+from vedette.alerts.lines import Piece, lines, unless_null
 from vedette.incidents.wording import TIME
 from vedette.text import printable
 
@@ -13,21 +14,16 @@ def row_lines(rows: pl.DataFrame) -> str:
     if rows.is_empty():
         return ""
     rows = pl.DataFrame([rewritten(column, NOT_PLAIN, printable) for column in rows])
+    pieces: list[Piece] = [by_second(rows["ts"], TIME), "  "]
+    details: list[list[Piece]] = []
     if "query" in rows:
-        asker = pl.concat_str("src_ip", pl.format(" ({})", "src_name"), ignore_nulls=True)
-        answers = pl.col("answers").replace("", None)
-        parts = [
-            pl.format("{} -> {}", asker, "dst_ip"),
-            pl.col("query"),
-            pl.col("qtype"),
-            pl.col("rcode").fill_null("no answer"),
-            answers,
-        ]
+        pieces += [*named_end(rows, "src"), " -> ", rows["dst_ip"]]
+        details += [[rows["query"]], [rows["qtype"]], [rows["rcode"].cast(pl.String).fill_null("no answer")]]
+        details += [[rows["answers"].replace("", None)]]
     else:
-        details = (
-            pl.col("state"),
-            pl.format("{} s", pl.col("duration").round(3)),
-            pl.format("{} bytes out, {} back", "src_bytes", "dst_bytes"),
-        )
-        parts = [route(rows), *(part for part in details if set(part.meta.root_names()) <= set(rows.columns))]
-    return str(text_lines(rows, pl.col("ts").dt.strftime(TIME), *parts), "utf-8")
+        pieces += route(rows)
+        details += [[rows["state"]]] if "state" in rows else []
+        details += [[rows["duration"].round(3), " s"]] if "duration" in rows else []
+        if "src_bytes" in rows and "dst_bytes" in rows:
+            details += [[rows["src_bytes"], " bytes out, ", rows["dst_bytes"], " back"]]
+    return str(lines(pieces + [piece for each in details for piece in unless_null("  ", *each)], len(rows)), "utf-8")

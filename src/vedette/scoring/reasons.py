@@ -148,19 +148,21 @@ def _weigh(
     if_category: np.ndarray, shares: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill `shares` with each feature's terms, weighed by what they explain. `values` start `first` rows earlier."""
+    for number in range(len(maxima)):
+        own, maximum, discount = values[number, first:], maxima[number], if_below[number]
+        for row in range(len(vectors)):
+            value, prototype = own[row], prototypes[row]
+            in_range = (ranges[prototype, number, 0] <= value) & (value <= ranges[prototype, number, 1])
+            weight = _IN_RANGE_WEIGHT if in_range else _ABOVE_MAX_WEIGHT if value > maximum else 1
+            is_below = vectors[row, number] < centres[prototype, number]
+            shares[row, number] = np.float32(terms[row, number] * weight) * (discount if is_below else 1)
     for row in range(len(vectors)):
         prototype = prototypes[row]
-        for number in range(len(maxima)):
-            value = values[number, first + row]
-            in_range = ranges[prototype, number, 0] <= value <= ranges[prototype, number, 1]
-            weight = _IN_RANGE_WEIGHT if in_range else _ABOVE_MAX_WEIGHT if value > maxima[number] else 1
-            discount = if_below[number] if vectors[row, number] < centres[prototype, number] else 1
-            shares[row, number] = np.float32(terms[row, number] * weight) * discount
         for place in range(len(maxima), len(starts) - 1):
             start, end = starts[place], starts[place + 1]
-            total, own = _block_of(terms[row, start:end], vectors[row, start:end])
-            is_commonest = end > start + 1 and own == commonest[prototype, place]  # which explains nothing
-            shares[row, place] = 0 if is_commonest else total * if_category[start + own]
+            total, code = _block_of(terms[row, start:end], vectors[row, start:end])
+            is_commonest = end > start + 1 and code == commonest[prototype, place]  # which explains nothing
+            shares[row, place] = 0 if is_commonest else total * if_category[start + code]
 
 
 @helper(fastmath={"reassoc"})

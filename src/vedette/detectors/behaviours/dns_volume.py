@@ -45,11 +45,12 @@ class DnsVolume(Probing):
         sent, queries = rows["src_bytes"].to_numpy(), rows["src_packets"].to_numpy()
         odd = (sent >= self.settings.large_bytes * queries) | (queries >= self.settings.per_flow)
         found = self.queries.add(rows, rows["device_key"], queries=queries, bytes=sent * odd, amount=queries * odd)
-        sizes = np.log(found["bytes"] / np.maximum(found["amount"], 1) + 1) // np.log(self.settings.same_size)
         doing_so = found["amount"] >= self.settings.early * self.settings.min_queries
-        found["users"] = self.devices.add(rows, combine(sizes, self.known.ids.seed), rows["device_key"], doing_so)[
-            "distinct"
-        ]
+        found["users"] = np.zeros(len(rows))
+        if len(own := rows.filter(chosen := odd | doing_so)):
+            mean = found["bytes"][chosen] / np.maximum(found["amount"][chosen], 1)
+            sizes = combine(np.log(mean + 1) // np.log(self.settings.same_size), self.known.ids.seed)
+            found["users"][chosen] = self.devices.add(own, sizes, own["device_key"], doing_so[chosen])["distinct"]
         found["widespread"] = (found["users"] > self.known.shared) & (found["amount"] < 10 * self.settings.min_queries)
         return found | {"counts": odd & (found["amount"] >= self.settings.min_share * np.maximum(found["queries"], 1))}
 

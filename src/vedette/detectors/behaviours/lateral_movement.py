@@ -45,6 +45,7 @@ class LateralMovement(Probing):
 
     def __init__(self, settings: LateralMovementSettings, shed: Shed) -> None:
         self.settings, self.weights, self.machines, self.clients = settings, *(Distinct(shed) for _ in range(3))
+        self.narrow = lambda rows: (self._routine(rows) == 0) & ~self._everyday(rows)  # new machines and ports
 
     def use(self, known: Known) -> None:
         self.known, inside = known, known.channels.filter(kind="internal", proto="tcp")
@@ -71,7 +72,7 @@ class LateralMovement(Probing):
 
     def measure(self, rows: Selection) -> Evidence:
         settings, rows = self.settings, rows.with_columns(family=rows.evaluate(_family()))
-        port, new = rows["port"].to_numpy(), (self._routine(rows) == 0) & ~self._everyday(rows)
+        port, new = rows["port"].to_numpy(), np.ones(len(rows), np.bool_)
         weight = np.where(
             port == 139, settings.netbios, np.where(np.isin(port, _FILE_PORTS), settings.files, settings.shell)
         )
