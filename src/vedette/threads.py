@@ -59,7 +59,7 @@ def in_parallel(
     """`map(function, items)`, with the next few results being worked out in other threads."""
     pool = ThreadPoolExecutor(workers, "vedette-worker")
     try:
-        with closing(ahead((pool.submit(function, item) for item in items), workers)) as futures:
+        with closing(ahead((pool.submit(function, item) for item in items), workers - 1)) as futures:
             for future in futures:
                 yield future.result()
     finally:

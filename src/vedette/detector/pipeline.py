@@ -144,7 +144,10 @@ class Pipeline:
         return self._overlapped(batches, cup)
 
     def _overlapped(self, batches: Iterable[Traffic], cup: bool = False) -> Iterator[Traffic]:
-        return ahead(batch.map(lambda rows: self.assess(self.extract(rows), cup=cup)) for batch in ahead(batches))
+        def assessed(batch: Traffic) -> Traffic:
+            return batch.map(lambda rows: self.assess(self.extract(rows), cup=cup))
+
+        return ahead(map(assessed, ahead(batches)))
 
     def feed(self, batch: pl.DataFrame, lookups: pl.DataFrame | None = None) -> Step:
         """One batch of a stream that the caller reads."""

@@ -40,24 +40,28 @@ def read(
     if len(block) < 64 or any(len(mark.encode()) > 1 for mark in (separator, unset, comment)):
         return None
     kinds = [{pl.Int64: _INTEGER, pl.Float64: _FLOAT}.get(dtype, _TEXT) for dtype in types.values()]
-    wanted = np.array([list(map(names.index, types)), kinds])
+    places = np.where(is_text := np.equal(kinds, _TEXT), is_text.cumsum(), (~is_text).cumsum()) - 1
+    wanted = np.array([list(map(names.index, types)), kinds, places])
     text, ends = np.frombuffer(block, np.uint8), np.empty(_CHUNK_CELLS + 2 * len(names) + 128, np.int64)
     if (lines := _count_lines(text, np.uint8(ord(comment or "\r")))) < 0:
         return None
-    # Each column's numbers, -1 where there is none; for text, each cell's hash and where it starts.
-    cells, starts = np.empty((len(kinds), lines), np.int64), np.empty((len(kinds), lines), np.uint32)
+    # The numbers, negative where there is none, and each text's hash and start. Only the numbers outlive this call.
+    count = int(is_text.sum())
+    numbers, hashes = (np.empty((size, lines), np.int64) for size in (len(kinds) - count, count))
+    starts = np.empty(hashes.shape, np.uint32)
     layout = (len(names), np.uint8(ord(separator)), ord(unset) if unset else 256, _SEED)
     scratch = np.empty((_SCRATCH_ROWS, len(ends)), np.int64)
-    if not _scan(text, *layout, wanted, ends, scratch, cells, cells.view(np.float64), starts):
+    if not _scan(text, *layout, wanted, ends, scratch, numbers, numbers.view(np.float64), hashes, starts):
         return None
     columns = []
-    for name, kind, values, places in zip(types, kinds, cells, starts, strict=True):
+    for name, kind, place in zip(types, kinds, wanted[2], strict=True):
         if kind != _TEXT:
+            values = numbers[place]
             column = pl.Series(name, values if kind == _INTEGER else values.view(np.float64))
             columns.append(column.set(pl.Series(values < 0), None) if values.min() < 0 else column)
             continue
-        firsts, codes = distinct_keys(values.view(np.uint64))
-        joined = _joined(text, places[firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
+        firsts, codes = distinct_keys(hashes[place].view(np.uint64))
+        joined = _joined(text, starts[place, firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
         texts = _texts(joined, len(firsts), unset, name in enums).alias(name)
         columns.append(texts if len(firsts) == lines else texts[codes])
     return pl.DataFrame(columns)
@@ -85,7 +89,8 @@ def _count_lines(text: np.ndarray, comment: np.uint8) -> int:
 @kernel(_nrt=False)
 def _scan(
     text: np.ndarray, width: int, separator: np.uint8, unset: int, seed: np.uint64, wanted: np.ndarray,
-    ends: np.ndarray, scratch: np.ndarray, cells: np.ndarray, floats: np.ndarray, starts: np.ndarray,
+    ends: np.ndarray, scratch: np.ndarray, numbers: np.ndarray, floats: np.ndarray, hashes: np.ndarray,
+    starts: np.ndarray,
 ) -> bool:  # fmt: skip
     """Whether every line has `width` cells and every number is plain. `ends[0]` is the end of the cell before."""
     at, row, count, ends[0] = 0, 0, 1, -1
@@ -100,7 +105,7 @@ def _scan(
                 found = found[_UNROLLED:]
             at += 64
         rows = (count - 1) // width
-        if row + rows > cells.shape[1]:
+        if row + rows > numbers.shape[1]:
             return False
         # With as many rows as lines, and a newline after each, there is none inside any.
         for line in range(rows):
@@ -108,20 +113,21 @@ def _scan(
                 return False
         firsts, lasts = scratch[0, :rows], scratch[1, :rows]
         for column in range(wanted.shape[1]):
-            before, kind, out = ends[wanted[0, column] :], wanted[1, column], cells[column, row : row + rows]
+            before, kind, place = ends[wanted[0, column] :], wanted[1, column], wanted[2, column]
+            out = (hashes if kind == _TEXT else numbers)[place, row : row + rows]
             for line in range(rows):
                 firsts[line], lasts[line] = before[np.uint64(line * width)] + 1, before[np.uint64(line * width + 1)]
             if kind == _TEXT:
-                _read_texts(text, firsts, lasts, seed, scratch, out, starts[column, row:])
+                _read_texts(text, firsts, lasts, seed, scratch, out, starts[place, row:])
             elif kind == _INTEGER:
                 if not _read_digits(text, firsts, lasts, unset, scratch, out):
                     return False
-            elif not _read_decimals(text, firsts, lasts, unset, scratch, out, floats[column, row:]):
+            elif not _read_decimals(text, firsts, lasts, unset, scratch, out, floats[place, row:]):
                 return False
         count, row = count - rows * width, row + rows
         for cell in range(count):
             ends[cell] = ends[rows * width + cell]
-    return row == cells.shape[1]
+    return row == numbers.shape[1]
 
 
 # Each of these first collects every cell's last 16 bytes, so that the loop which works on them can be vectorised.

@@ -18,7 +18,7 @@ from vedette.errors import VedetteError
 from vedette.sources import holes
 
 HEAD_BYTES = 1 << 18  # a format is recognised from this much
-BLOCK_BYTES = 14 << 20  # larger batches cost less per row, but more memory
+BLOCK_BYTES = 20 << 20  # larger batches cost less per row, but more memory
 MAX_LINE_BYTES = 1 << 20
 
 _CACHED = 1 << 22  # bytes that fit in the processor's cache
@@ -215,8 +215,9 @@ def skip(stream: BinaryIO, count: int) -> None:
 
 def chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """About `size` bytes at a time, up to the end of a line unless that is too far off."""
-    while chunk := stream.read(size):
-        yield b"".join((chunk, stream.readline(MAX_LINE_BYTES)))  # unlike +, this lets other threads run
+    # Unlike +, `join` lets other threads run.
+    while chunk := b"".join((stream.read(size), stream.readline(MAX_LINE_BYTES))):
+        yield chunk
 
 
 def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[bytes, int]]:
