@@ -3,17 +3,22 @@
 import logging
 import resource
 import time
+from collections import Counter
 from functools import partial
 
+import polars as pl
 import psutil
 
 from benchmarks.bench_commands import detect, gzipped
 from benchmarks.bench_packets import capture
 from benchmarks.harness import VEDETTE, WORK, made, once, race, table
-from vedette import Detector, read
+from vedette import Detector, container, read
+from vedette.account import Account
 from vedette.detector.hunting import hunted
+from vedette.detector.pipeline import Pipeline
 from vedette.distributed import workers
 from vedette.distributed.reader import read_on
+from vedette.names.join import NameJoin
 from vedette.simulate.company.day import Company
 from vedette.simulate.zeek import write_zeek_folder
 from vedette.sources.readers import read_here
@@ -68,6 +73,39 @@ def costs(job, path, team, turns=2):
     return min(alone)[0], *min(shared, key=sum)
 
 
+def stages(model, path):
+    """Each stage's share of one process's time, then what summaries or a handed-on state would cost beside that."""
+    pipeline, source, spent, channels = Pipeline(model), read(path), Counter(), []
+
+    def timed(stage, function, *arguments):
+        start = time.process_time()
+        result = function(*arguments)
+        spent[stage] += time.process_time() - start
+        return result
+
+    def summary(rows):
+        keys = "src_ip", pl.coalesce("dst_name", "dst_ip"), "port_id", pl.col("ts").dt.truncate("1h")
+        return rows.group_by(keys).agg(pl.len(), pl.sum("src_bytes", "dst_bytes", "duration"))
+
+    for rows, lookups in timed("Reading, with names", list, source.traffic(partial=True, community_id=False)):
+        if len(rows):
+            rows = timed("Scores of single connections", pipeline.assess, timed("Windows", pipeline.extract, rows))
+            channels.append(timed("Instead: summing per channel and hour", summary, rows))
+        timed("Grouping", pipeline.group, timed("Day-long detectors", pipeline.find, rows, lookups))
+    total = sum(seconds for stage, seconds in spent.items() if not stage.startswith("Instead"))
+
+    def hand_on():
+        names = container.pack("names", 1, {}, source.join.state())
+        NameJoin(Account()).restore(container.unpack("names", 1, names, "").parts)
+        successor.restore(pipeline.checkpoint(), "")
+
+    successor = Pipeline(model)
+    timed(f"Instead: handing the state on once, in {len(DAYS)} days", hand_on)
+    yield from ([stage, f"{seconds / total:.0%}"] for stage, seconds in spent.items())
+    summaries = pl.concat(channels).drop("len", "src_bytes", "dst_bytes", "duration").n_unique()
+    yield "Summaries per 100 connections", round(100 * summaries / source.account.rows)
+
+
 def hunt(source):
     with hunted(source):
         pass
@@ -106,6 +144,7 @@ def main():
             for title, (alone, own, shared) in measured.items()
         ),
     )
+    table("What could move to workers, of `detect` on plain logs", ["Stage", "Share"], stages(model, logs))
     command = detect(trained, archive)
     table(
         "Dask: the whole command",

@@ -279,6 +279,15 @@ def test_real_attacks_over_a_real_day(data):
     assert bench_overlays.totals(cases) == (16, 0, 0)
 
 
+@pytest.mark.parametrize(
+    ("seconds", "size", "count", "tunnels"), [(0, 40, 9, 0), (0, 110, 9, 0), (30, 40, 9, 1), (0, 110, 300, 1)]
+)
+def test_a_sampled_query_counts_once_whatever_the_rate(model, seconds, size, count, tunnels):
+    asked = {"dst_ip": RESOLVER, "dst_port": 53, "proto": "udp", "duration": float(seconds)}
+    flows = calls(every(60, count, 0.9), **asked, src_bytes=100 * size, src_packets=100)
+    assert [one.verdict for one in model.detect(flows)].count("dns-tunnel") == tunnels
+
+
 def test_a_restart_remembers_that_there_is_a_dns_log(model):
     large = calls(every(60, 300), dst_ip=RESOLVER, dst_port=53, proto="udp", src_bytes=110, src_packets=1)
     pipeline, restarted = Pipeline(model), Pipeline(model)

@@ -18,7 +18,7 @@ from vedette.errors import VedetteError
 from vedette.sources import holes
 
 HEAD_BYTES = 1 << 18  # a format is recognised from this much
-BLOCK_BYTES = 20 << 20  # larger batches cost less per row, but more memory
+BLOCK_BYTES = 16 << 20  # larger batches cost less per row, but more memory
 MAX_LINE_BYTES = 1 << 20
 
 _CACHED = 1 << 22  # bytes that fit in the processor's cache

@@ -17,6 +17,7 @@ from vedette.text import counted, size
 class DnsVolumeSettings:
     large_bytes: float = 72  # a query's mean size; that is a name of over 50 characters, and few sites have one
     per_flow: float = 100  # queries on one socket count whatever their size: resolvers change the port for each
+    sampled: float = 8  # so many queries in no time are one, which an exporter has multiplied by its sampling rate
     min_queries: float = 150
     min_share: float = 0.05  # of the device's queries; some of any browser's are large
     early: float = (
@@ -43,6 +44,9 @@ class DnsVolume(Probing):
 
     def measure(self, rows: Selection) -> Evidence:
         sent, queries = rows["src_bytes"].to_numpy(), rows["src_packets"].to_numpy()
+        if "duration" in rows:
+            copies = np.where((rows["duration"] == 0).to_numpy() & (queries >= self.settings.sampled), queries, 1)
+            sent, queries = sent / copies, queries / copies
         odd = (sent >= self.settings.large_bytes * queries) | (queries >= self.settings.per_flow)
         found = self.queries.add(rows, rows["device_key"], queries=queries, bytes=sent * odd, amount=queries * odd)
         doing_so = found["amount"] >= self.settings.early * self.settings.min_queries
