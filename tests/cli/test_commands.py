@@ -159,6 +159,12 @@ def test_commands_import_only_what_they_need(model, tuesday):
     assert not imported("detect", model, tuesday) & {"sklearn", "scipy.linalg", "matplotlib", "starlette", "dask"}
 
 
+def test_small_logs_are_read_and_searched_without_numba(model, tuesday, tmp_path):
+    imported("flows", tuesday, "-o", tmp_path / "flows.csv")
+    imported("detect", model, tuesday, "--state", tmp_path / "state")
+    assert "numba" not in imported("flows", tmp_path / "flows.csv") | imported("search", "--state", tmp_path / "state")
+
+
 def test_every_command_has_an_example():
     from typer.main import get_command
 

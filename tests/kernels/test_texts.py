@@ -9,7 +9,7 @@ import pytest
 from tests.kernels.test_addresses import reference
 from vedette.alerts.lines import lines
 from vedette.kernels.addresses import parse_addresses
-from vedette.kernels.texts import views_of
+from vedette.kernels.texts import interleaved, views_of
 
 
 def texts(count):
@@ -31,16 +31,19 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_lines_are_those_that_python_joins(shape):
+@pytest.mark.parametrize("kernel_rows", [0, 10**9])
+def test_lines_are_those_that_python_joins(shape, kernel_rows, monkeypatch):
+    monkeypatch.setattr("vedette.alerts.lines.KERNEL_ROWS", kernel_rows)
     column = SHAPES[shape](pl.Series(texts(5000)))
     numbers = pl.int_range(len(column), eager=True)
     expected = "".join(f"<{text or ''}|{number}>\n" for number, text in enumerate(column))
     assert bytes(lines(["<", column, "|", numbers, ">"], len(column))) == expected.encode()
+    assert bytes(lines(["the same", column[:1].fill_null("")], 3)).count(b"the same") == 3
 
 
 def test_a_column_of_another_length_is_refused():
     with pytest.raises(AssertionError):
-        lines([pl.Series(["a", "b"])], 3)
+        interleaved([pl.Series(["a", "b"])], 3)
 
 
 def test_views_outlive_their_column():

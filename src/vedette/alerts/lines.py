@@ -1,13 +1,12 @@
-"""Columns of text written side by side, as lines. Polars would copy each line twice more."""
+"""Columns of text written side by side, as lines."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from vedette.alerts.cells import condensed
-from vedette.kernels.jit import kernel
-from vedette.kernels.texts import copy_text, text_at, views_of
+
+KERNEL_ROWS = 20_000  # from which lines are worth loading Numba for; Polars copies each twice more
 
 Piece = str | pl.Series
 
@@ -22,13 +21,12 @@ def lines(pieces: Sequence[Piece], count: int) -> memoryview:
         else:
             merged.append(piece)
     columns = [pl.Series([piece]) if isinstance(piece, str) else piece for piece in merged]
-    lengths = np.array(list(map(len, columns)))
-    assert np.isin(lengths, (1, count)).all()  # or the kernel would write past the end
-    views, buffers = views_of(pl.concat(columns))
-    size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) * count // len(column) for column in columns)
-    text = np.empty(size, np.uint8)
-    _write(views, buffers, np.cumsum(lengths) - lengths, (lengths > 1).astype(np.int64), count, text)
-    return text.data
+    if count < KERNEL_ROWS:
+        line = pl.select(pl.concat_str(map(pl.lit, columns), ignore_nulls=True)).to_series()
+        return memoryview(line.str.join("").item().encode() * (count // len(line)))
+    from vedette.kernels.texts import interleaved  # which loads Numba
+
+    return interleaved(columns, count).data
 
 
 def _as_text(column: pl.Series) -> Piece:
@@ -42,15 +40,3 @@ def unless_null(*pieces: Piece) -> list[Piece]:
     if not any(gaps):
         return list(pieces)
     return [] if 1 in gaps else [pl.select(pl.concat_str(map(pl.lit, pieces))).to_series()]
-
-
-@kernel(_nrt=False)
-def _write(
-    views: np.ndarray, buffers: np.ndarray, firsts: np.ndarray, steps: np.ndarray, count: int, text: np.ndarray
-) -> None:
-    at = 0
-    for row in range(count):
-        for piece in range(len(firsts)):
-            part = text_at(views, buffers, firsts[piece] + row * steps[piece])
-            copy_text(text, at, part)
-            at += len(part)

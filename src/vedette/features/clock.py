@@ -80,10 +80,8 @@ class Clock:
         interim = rows["partial"].to_numpy() if "partial" in rows else np.zeros(len(rows), np.bool_)
         starts, ends = read_only(start_times(rows), np.int64), read_only(end_times(rows), np.int64)
         ignored = interim | (ends < self.time - TRUSTED_STEP) if self.expects_late else interim
-        readings = Readings(
-            *(np.empty(len(rows), kind) for kind in (np.int64, np.int64, np.bool_, np.uint32, np.int64))
-        )
-        events = np.empty(len(rows), _EVENT)
+        kinds = np.int64, np.int64, np.bool_, np.uint32, np.int64
+        readings, events = Readings(*(np.empty(len(rows), kind) for kind in kinds)), np.empty(len(rows), _EVENT)
         count = _advance(self._state, starts, ends, read_only(ignored, np.bool_), events, *readings)
         for row, kind, amount in events[:count].tolist():
             self._tell(kind, amount, int(starts[row]))

@@ -69,9 +69,7 @@ class Home:
     def directions(self, rows: pl.DataFrame, src: np.ndarray, dst: np.ndarray) -> pl.Series:
         """Each row's direction, given its parsed addresses."""
         from_inside, to_inside = within(src, self._parsed), within(dst, self._parsed)
-        if not self.stated and any(
-            rows[name].any() for name in ("src_local", "dst_local") if name in rows and "src_local" in rows
-        ):
+        if not self.stated and "src_local" in rows:
             # Zeek calls every address remote until it is told the local networks: trust rows that have a local end.
             src_local = filled(rows["src_local"], False).to_numpy()
             if "dst_local" in rows:

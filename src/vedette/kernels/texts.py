@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from vedette.kernels.jit import helper
+from vedette.kernels.jit import helper, kernel
 from vedette.kernels.words import word_inside
 
 _MAX_INLINE = 12
@@ -30,6 +30,16 @@ def views_of(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     assert array.schema.format == "vu"
     views = np.frombuffer(array.view().buffer(1), np.uint64).reshape(-1, 2)[array.offset :]
     return views, np.array([*array.buffers[2:-1], 0], np.uint64)
+
+
+def interleaved(columns: list[pl.Series], count: int) -> np.ndarray:
+    """The bytes of `count` rows, one row after another. A column of one text stands for that in every row."""
+    lengths = np.array(list(map(len, columns)))
+    assert np.isin(lengths, (1, count)).all()  # or the kernel would write past the end
+    size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) * count // len(column) for column in columns)
+    text, steps = np.empty(size, np.uint8), (lengths > 1).astype(np.int64)
+    _interleave(*views_of(pl.concat(columns)), np.cumsum(lengths) - lengths, steps, count, text)
+    return text
 
 
 def _array_at(typing_context: Any, address: Any, length: Any) -> Any:
@@ -59,7 +69,7 @@ def _copy(typing_context: Any, target: Any, at: Any, text: Any) -> Any:
 
 
 _bytes_at: Any = intrinsic(_array_at)
-copy_text: Any = intrinsic(_copy)
+_copy_text: Any = intrinsic(_copy)
 
 
 @helper(inline="always")  # since a helper cannot return an array of its own
@@ -77,3 +87,15 @@ def first_words(text: np.ndarray) -> tuple[np.uint64, np.uint64]:
     """The first 16 bytes of a `text_at`, as little-endian numbers. Arrow pads a short text with zeros."""
     second = min(max(len(text) - 8, 1), 8)
     return word_inside(text, 0), word_inside(text, second) >> np.uint64(64 - 8 * second)
+
+
+@kernel(_nrt=False)
+def _interleave(
+    views: np.ndarray, buffers: np.ndarray, firsts: np.ndarray, steps: np.ndarray, count: int, text: np.ndarray
+) -> None:
+    at = 0
+    for row in range(count):
+        for column in range(len(firsts)):
+            part = text_at(views, buffers, firsts[column] + row * steps[column])
+            _copy_text(text, at, part)
+            at += len(part)
