@@ -160,9 +160,9 @@ def test_commands_import_only_what_they_need(model, tuesday):
 
 
 def test_small_logs_are_read_and_searched_without_numba(model, tuesday, tmp_path):
-    imported("flows", tuesday, "-o", tmp_path / "flows.csv")
-    imported("detect", model, tuesday, "--state", tmp_path / "state")
-    assert "numba" not in imported("flows", tmp_path / "flows.csv") | imported("search", "--state", tmp_path / "state")
+    read(tuesday).collect().head(500).write_csv(log := tmp_path / "flows.csv")
+    imported("detect", model, log, "--state", tmp_path / "state")
+    assert "numba" not in imported("flows", log) | imported("search", "--state", tmp_path / "state")
 
 
 def test_every_command_has_an_example():
