@@ -14,6 +14,7 @@ from benchmarks.bench_packets import capture
 from benchmarks.harness import VEDETTE, WORK, made, once, race, table
 from vedette import Detector, container, read
 from vedette.account import Account
+from vedette.allocators import reuse_memory
 from vedette.detector.hunting import hunted
 from vedette.detector.pipeline import Pipeline
 from vedette.distributed import workers
@@ -66,7 +67,7 @@ def processor_seconds(job, path, reader):
     return [1e6 * (after - start) / source.account.rows for after, start in zip(spent(), before, strict=True)]
 
 
-def costs(job, path, team, turns=2):
+def costs(job, path, team, turns=3):
     """Alone, in the command, and in workers. The least of the turns counts, as the first loads the kernels."""
     readers = read_here, partial(read_on, team)
     alone, shared = zip(*([processor_seconds(job, path, each) for each in readers] for _ in range(turns)), strict=True)
@@ -113,6 +114,7 @@ def hunt(source):
 
 def main():
     logging.getLogger("vedette").setLevel(logging.ERROR)
+    reuse_memory()  # as the command does
     logs, trained = company("company-days", DAYS), WORK / "company.vedette"
     once([VEDETTE, "train", company("company-baseline", [0]), "-o", trained, "--force"])
     archive, packets = compressed(logs), capture("office-300k.pcap", 300_000, packets=16)

@@ -3,15 +3,13 @@
 Commands import the library inside their bodies, so that `--help` does not wait for Polars or Numba.
 """
 
-import ctypes
 import gc
-import os
-import platform
 import sys
 from typing import Annotated
 
 import typer
 
+from vedette.allocators import reuse_memory
 from vedette.cli import (
     compare,
     demo,
@@ -33,8 +31,6 @@ from vedette.cli.command import adopt
 from vedette.cli.process_title import hide_secrets
 from vedette.errors import UsageError, VedetteError
 from vedette.version import __version__
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # malloc.h
 
 app = typer.Typer(
     help="Learn what one network's traffic looks like, and report what does not belong.",
@@ -65,19 +61,8 @@ def _options(
     display.show_log()
 
 
-def _reuse_memory() -> None:
-    """By default, allocators return each batch's arrays to the system, and keep a heap per thread.
-
-    See jemalloc(3) for Polars' allocator, and mallopt(3).
-    """
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:3000")
-    if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
 def main() -> None:
-    _reuse_memory()
+    reuse_memory()
     gc.set_threshold(1_000_000)  # importing makes half as many objects, and no garbage
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

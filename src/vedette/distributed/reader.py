@@ -4,14 +4,13 @@ import pickle
 from functools import partial
 from uuid import uuid4
 
-import polars as pl
-
 from vedette.account import Account
+from vedette.distributed.packing import unpack
 from vedette.distributed.tasks import RELEASE, Request, fingerprint, read_chunk
 from vedette.distributed.workers import Task, Workers
 from vedette.sources.readers import Frames, Opener, Reading
 
-CHUNK_BYTES = 16 << 20  # shared among the files of one kind that are open at once
+CHUNK_BYTES = 64 << 20  # shared among the files of one kind that are open at once
 _FILES_AHEAD = 2  # of each kind, for each worker
 
 
@@ -43,7 +42,7 @@ def _received(workers: Workers, request: Request, task: Task, account: Account) 
         _add_change(account, counted, chunk.account)
         counted = chunk.account
         for batch in chunk.batches:
-            yield tuple(map(pl.read_ipc, batch))
+            yield tuple(map(unpack, batch))
         if chunk.failure:
             raise chunk.failure
         if chunk.is_last:

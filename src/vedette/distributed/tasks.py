@@ -1,7 +1,6 @@
 """What a worker does: read on in a file, or in a set of captures, and return the next chunk of its frames."""
 
 import hashlib
-import io
 import pickle
 from copy import deepcopy
 from itertools import islice
@@ -11,6 +10,8 @@ from typing import NamedTuple
 import polars as pl
 
 from vedette.account import Account
+from vedette.allocators import reuse_memory
+from vedette.distributed.packing import Packed, pack
 from vedette.errors import VedetteError
 from vedette.sources.readers import Frames, Reading
 from vedette.sources.streams import File
@@ -33,7 +34,7 @@ class Request(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    batches: list[list[bytes]]  # each frame as Arrow IPC
+    batches: list[list[Packed]]
     account: Account  # from the reading's beginning
     is_last: bool
     failure: VedetteError | None = None  # it comes after the batches
@@ -43,13 +44,14 @@ def read_chunk(release: str, pickled: bytes) -> Chunk:
     """Any worker can answer any request. One that did not read the chunk before it reads from the beginning."""
     if release != RELEASE:
         raise VedetteError(f"a worker runs {RELEASE}, not {release}; install the same on every machine")
+    reuse_memory()
     request: Request = pickle.loads(pickled)
     frames, account = _resume(request)
     batches, size = [], 0
     try:
         for batch in frames:
-            batches.append(list(map(_pack, batch)))
-            if (size := size + sum(map(len, batches[-1]))) >= request.max_bytes:
+            batches.append(list(map(pack, batch)))
+            if (size := size + sum(frame.size for frame in batches[-1])) >= request.max_bytes:
                 _pause((request.key, request.start + len(batches)), frames, account)
                 return Chunk(batches, deepcopy(account), is_last=False)
     except VedetteError as error:
@@ -90,8 +92,3 @@ def _pause(place: tuple[str, int], frames: Frames, account: Account) -> None:
     timer.daemon = True
     _paused[place] = frames, account, timer
     timer.start()
-
-
-def _pack(frame: pl.DataFrame) -> bytes:
-    frame.write_ipc(stream := io.BytesIO(), compression="lz4")
-    return stream.getvalue()
