@@ -10,7 +10,7 @@ from vedette.distributed.tasks import RELEASE, Request, fingerprint, read_chunk
 from vedette.distributed.workers import Task, Workers
 from vedette.sources.readers import Frames, Opener, Reading
 
-CHUNK_BYTES = 64 << 20  # shared among the files of one kind that are open at once
+CHUNK_BYTES = 32 << 20  # shared among the files of one kind that are open at once
 _FILES_AHEAD = 2  # of each kind, for each worker
 
 
