@@ -47,3 +47,9 @@ def test_parallel_results_keep_their_order_when_the_second_finishes_first():
     with pytest.raises(ZeroDivisionError):
         got.extend(in_parallel(work, range(10)))
     assert got == [2, 3, 6]
+
+
+def test_meanwhile_runs_while_the_first_item_is_made():
+    both = threading.Barrier(2, timeout=30)
+    items = (both.wait() * 0 for _ in range(1))
+    assert list(ahead(items, meanwhile=both.wait)) == [0]

@@ -14,8 +14,10 @@ Result = TypeVar("Result")
 _TIMEOUT_SECONDS = 1.0
 
 
-def ahead(items: Iterable[Item], depth: int = 1) -> Generator[Item, None, None]:
-    """Yield `items`, made in another thread up to `depth` ahead.
+def ahead(
+    items: Iterable[Item], depth: int = 1, *, meanwhile: Callable[[], object] | None = None
+) -> Generator[Item, None, None]:
+    """Yield `items`, made in another thread up to `depth` ahead. `meanwhile` is called while the first is made.
 
     An error arrives after the items that came before it. When the consumer stops, `items` is closed in its thread.
     """
@@ -41,6 +43,8 @@ def ahead(items: Iterable[Item], depth: int = 1) -> Generator[Item, None, None]:
     thread = threading.Thread(target=produce, name="vedette-ahead", daemon=True)
     thread.start()
     try:
+        if meanwhile:
+            meanwhile()
         while (entry := made.get())[0]:
             room.release()
             yield entry[1]

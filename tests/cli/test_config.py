@@ -32,7 +32,9 @@ WORDS = {"feedback": ["9ef979", "false"], "detect": ["conn.log"]}  # what must f
 
 
 def parsed(name, *words, group=GROUP):
-    return dict(leaves(group))[name].make_context(name, list(map(str, words)), parent=Context(group))
+    return dict(leaves(group))[name].make_context(
+        name, list(map(str, words)), parent=Context(group, **group.context_settings)
+    )
 
 
 @pytest.fixture
@@ -213,3 +215,8 @@ def test_a_value_that_only_the_command_can_judge_has_its_line_too(vedette, confi
     path = config('model = "m"\nstate = "s"\nfollow = "conn.log"\ntimezone = "Mars/Olympus"')
     assert "etc/vedette.toml, line 4: " in vedette("watch", "--config", path, code=2).stderr
     assert "missing.toml: No such file" in vedette("incidents", "--config", "missing.toml", code=1).stderr
+
+
+def test_a_command_that_is_prepared_alone_still_checks_the_tables_of_the_others(vedette, config):
+    path = config("[serve]\nprot = 1\n")
+    assert "line 2: unknown key 'prot'; did you mean 'port'?" in vedette("search", "--config", path, code=2).stderr

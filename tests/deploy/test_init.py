@@ -127,7 +127,11 @@ def test_the_file_is_private_and_lists_every_option_and_systemd_accepts_the_unit
         assert keys >= keys_of(group.commands[name]).keys()
         command = unit(site, file)["ExecStart"]
         assert command == [VEDETTE, name, "--config", str(config)]
-        model = group.commands[name].make_context(name, command[2:], parent=Context(group)).params["model"]
+        model = (
+            group.commands[name]
+            .make_context(name, command[2:], parent=Context(group, **group.context_settings))
+            .params["model"]
+        )
         assert [str(model.parent)] == unit(site, file)["BindPaths"] and model.parent.owner() == USER
     assert not unit(site)["AmbientCapabilities"]
 

@@ -174,5 +174,7 @@ def test_from_nothing_to_a_scan_and_a_beacon_at_the_receiver(program, machine, h
 def test_the_example_file_is_accepted(tmp_path):
     (lines,), group = blocks("toml"), get_command(app)
     (path := tmp_path / "vedette.toml").write_text("\n".join(lines))
-    ctx = group.commands["watch"].make_context("watch", ["--config", str(path)], parent=Context(group))
+    ctx = group.commands["watch"].make_context(
+        "watch", ["--config", str(path)], parent=Context(group, **group.context_settings)
+    )
     assert list(ctx.params["threats"]) == [tmp_path / "feed.csv"] and ctx.params["learn"]

@@ -27,23 +27,12 @@ from vedette.cli import (
     train,
     watch,
 )
-from vedette.cli.command import adopt
+from vedette.cli.command import adopt, command_names
 from vedette.cli.process_title import hide_secrets
 from vedette.errors import UsageError, VedetteError
 from vedette.version import __version__
 
-app = typer.Typer(
-    help="Learn what one network's traffic looks like, and report what does not belong.",
-    epilog="New here? Run: vedette demo",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
 _GROUPS = demo, hunt, init, flows, train, evaluate, compare, detect, watch, notify, rules, search, serve, reproduce
-for group in _GROUPS:
-    app.add_typer(group.commands)
-adopt(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -52,13 +41,32 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     display.show_log()
+
+
+def _application(first_word: str = "") -> typer.Typer:
+    """With only the group that has this command, if any has: Typer takes a tenth of a second to prepare them all."""
+    built = typer.Typer(
+        help="Learn what one network's traffic looks like, and report what does not belong.",
+        epilog="New here? Run: vedette demo",
+        callback=_options,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "obj": _application},
+    )
+    for group in [group for group in _GROUPS if first_word in command_names(group.commands)] or _GROUPS:
+        built.add_typer(group.commands)
+    adopt(built)
+    return built
+
+
+app = _application()
 
 
 def main() -> None:
@@ -68,7 +76,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         hide_secrets()
-        app(prog_name="vedette")
+        _application(*sys.argv[1:2])(prog_name="vedette")
     except VedetteError as error:
         display.say(f"vedette: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

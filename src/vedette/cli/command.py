@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
+from typer.main import get_group
 
 from vedette.cli.config import RECEIVER_KEYS, ConfigFile, Keys, ReceiverEntry, Setting, declared, keys_of
 from vedette.deploy import SYSTEM_CONFIG
@@ -36,9 +37,13 @@ def receiver_entries(ctx: Context, key: str) -> list[ReceiverEntry]:
 
 
 def configurable(ctx: Any) -> dict[str, Keys]:
-    """The keys of each command that takes `--config`."""
-    commands = ctx.find_root().command.commands.items()
+    """The keys of each command that takes `--config`. `ctx.obj` makes an application that has every command."""
+    commands = get_group(ctx.obj()).commands.items()
     return {name: keys_of(one) for name, one in commands if isinstance(one, Command) and one.takes_config}
+
+
+def command_names(app: Typer) -> list[str]:
+    return [command.name or getattr(command.callback, "__name__", "") for command in app.registered_commands]
 
 
 def adopt(app: Typer) -> None:

@@ -9,6 +9,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -70,24 +71,36 @@ class Pipeline:
         self._allow, self.account = allow, Account()
         self.rows = self.suspicious = 0
         self.builder: IncidentBuilder
-        self.detectors: dict[str, BaseDetector] = {}
         self.model, self._warned = model, False
         self._begin(model.on_traffic if traffic is None else traffic, "the input")
 
     @property
     def model(self) -> Model:
-        return self._scorer.model
+        return self._model
 
     @model.setter
     def model(self, model: Model) -> None:
-        self._scorer: Scorer = TrafficScorer(model) if isinstance(model, TrafficModel) else TableScorer(model)
-        before, self.detectors = self.detectors, {}
-        if isinstance(model, TrafficModel):
-            for kind in (kind for kind in DETECTORS if not kind.off_because(model)):
-                self.detectors[kind.name] = detector = kind(model, self.account)
-                if kind.name in before and (state := before[kind.name].state()):
-                    detector.restore(state)
+        self._model, before = model, vars(self).pop("detectors", {})
+        vars(self).pop("_scorer", None)
         self.allow = self._allow
+        for name, earlier in before.items():
+            if name in self.detectors and (state := earlier.state()):
+                self.detectors[name].restore(state)
+
+    # These two are made on first use, so that the first batch can be read meanwhile.
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return TrafficScorer(self.model) if isinstance(self.model, TrafficModel) else TableScorer(self.model)
+
+    @cached_property
+    def detectors(self) -> dict[str, BaseDetector]:
+        if not isinstance(model := self.model, TrafficModel):
+            return {}
+        detectors = {kind.name: kind(model, self.account) for kind in DETECTORS if not kind.off_because(model)}
+        for detector in detectors.values():
+            detector.rules = self.rules
+        return detectors
 
     @property
     def allow(self) -> AllowList | None:
@@ -97,7 +110,7 @@ class Pipeline:
     def allow(self, allow: AllowList | None) -> None:
         self._allow = allow
         self.rules = Rules(self.model.rules if isinstance(self.model, TrafficModel) else None, allow)
-        for detector in self.detectors.values():
+        for detector in vars(self).get("detectors", {}).values():
             detector.rules = self.rules
 
     def adopt(self, model: TrafficModel) -> None:
@@ -147,7 +160,8 @@ class Pipeline:
         def assessed(batch: Traffic) -> Traffic:
             return batch.map(lambda rows: self.assess(self.extract(rows), cup=cup))
 
-        return ahead(map(assessed, ahead(batches)))
+        read = ahead(batches, meanwhile=lambda: self._scorer)
+        return ahead(map(assessed, read), meanwhile=lambda: self.detectors)
 
     def feed(self, batch: pl.DataFrame, lookups: pl.DataFrame | None = None) -> Step:
         """One batch of a stream that the caller reads."""
