@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 NORMAL = "normal"
+KERNEL_ROWS = 8000  # from which a column is worth loading Numba for
 
 # Times and spans of traffic are whole microseconds, as in `ts`. Only `duration`, and what people read, is in seconds.
 SECOND = 1_000_000

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vedette.connections import KERNEL_ROWS
 from vedette.names import normalise
 
 
@@ -55,3 +56,16 @@ def test_any_text_becomes_printable_and_stays_so(texts):
         assert len(spelled) == len(texts) and not spelled.str.contains(r"\p{C}").any()
     hosts = normalise.host_names(pl.Series(texts))
     assert normalise.host_names(hosts).equals(hosts)
+
+
+@pytest.mark.parametrize("spell", [normalise.host_names, normalise.query_names, normalise.short_text])
+@pytest.mark.parametrize("texts", [["a.example", None], ["a.example", "B.Example.", None, "10.0.0.1", "é\x1b", ""]])
+def test_a_long_column_is_spelled_as_a_short_one(spell, texts):
+    short = pl.Series("name", texts)
+    assert spell(pl.concat([short] * KERNEL_ROWS)).equals(pl.concat([spell(short)] * KERNEL_ROWS), check_names=True)
+
+
+def test_an_id_is_bounded_and_a_blank_one_is_none():
+    assert normalise.identifiers(pl.Series(["CHhAvVGS1DHFjwGM9", None])).to_list() == ["CHhAvVGS1DHFjwGM9", None]
+    assert normalise.identifiers(pl.Series(["", "(empty)", "7"])).to_list() == [None, None, "7"]
+    assert normalise.identifiers(pl.Series(["C" * 9000])).item() == "C" * normalise.MAX_TEXT

@@ -89,3 +89,9 @@ def test_a_log_with_faults_reads_the_same_either_way(tmp_path, monkeypatch):
         results.append((source.collect().rows(), source.account.lines()))
     assert results[0] == results[1]
     assert len(results[0][0]) == 2998
+
+
+@pytest.mark.parametrize("count", [100, 1000])
+def test_texts_of_every_length_arrive_whole(count):
+    texts = [str(at) + "x" * (at % 200) for at in range(count)]
+    assert parsed(f"1\tx\ttcp\t1.5\t{text}" for text in texts)["text"].to_list() == texts

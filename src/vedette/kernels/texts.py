@@ -32,6 +32,12 @@ def views_of(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     return views, np.array([*array.buffers[2:-1], 0], np.uint64)
 
 
+def from_ascii(text: np.ndarray, offsets: np.ndarray) -> pl.Series:
+    """The texts between each two of these int64 `offsets`. They are not checked."""
+    array = nanoarrow.c_array_from_buffers(nanoarrow.large_string(), len(offsets) - 1, [None, offsets, text])
+    return pl.Series(array) + ""  # a copy, since Polars' threads would need the GIL to free the original
+
+
 def interleaved(columns: list[pl.Series], count: int) -> np.ndarray:
     """The bytes of `count` rows, one row after another. A column of one text stands for that in every row."""
     lengths = np.array(list(map(len, columns)))
@@ -69,7 +75,7 @@ def _copy(typing_context: Any, target: Any, at: Any, text: Any) -> Any:
 
 
 _bytes_at: Any = intrinsic(_array_at)
-_copy_text: Any = intrinsic(_copy)
+copy_text: Any = intrinsic(_copy)
 
 
 @helper(inline="always")  # since a helper cannot return an array of its own
@@ -97,5 +103,5 @@ def _interleave(
     for row in range(count):
         for column in range(len(firsts)):
             part = text_at(views, buffers, firsts[column] + row * steps[column])
-            _copy_text(text, at, part)
+            copy_text(text, at, part)
             at += len(part)

@@ -40,7 +40,8 @@ _SPELLINGS = {
     "hostname": normalise.device_names,
     "mac": normalise.hardware_addresses,
     **dict.fromkeys(["src_name", "ja4", "http_method", "user_agent", "ids_alert", "process"], normalise.short_text),
-    **dict.fromkeys([ID, "certificate", "qtype", "rcode"], normalise.short_text),
+    **dict.fromkeys(["qtype", "rcode"], normalise.short_text),
+    **dict.fromkeys([ID, "certificate"], normalise.identifiers),
 }
 
 

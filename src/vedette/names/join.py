@@ -169,11 +169,11 @@ class NameJoin:
         return rows
 
     def _with_answers(self, rows: pl.DataFrame, times: np.ndarray) -> pl.DataFrame:
-        names = rows["dst_name"].clone()
+        names = rows["dst_name"]
         is_direct = rows["http_method"].ne_missing("CONNECT")  # a proxy's own name is not the destination
         for table, keys in ((self._own, ["src_ip", "dst_ip"]), (self._any, ["dst_ip"])):
             if len(table) and len(unnamed := places_of(names.is_null() & is_direct)):
-                names = names.scatter(unnamed, table.at(rows[keys][unnamed], times[unnamed]))
+                names = _either(names, table.at(rows[keys], times, unnamed))
         return rows.with_columns_seq(names)
 
 

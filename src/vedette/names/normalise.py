@@ -1,14 +1,19 @@
 """Names as strangers write them, into one spelling that is bounded and safe to show."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 
 import polars as pl
+
+from vedette.connections import KERNEL_ROWS
 
 MAX_NAME = 253  # characters (RFC 1035, 2.3.4)
 MAX_QUERY = 4 * MAX_NAME  # with every byte escaped
 MAX_TEXT = 256  # of a user agent or a signature
 _MAX_LABEL = 63
+_MIN_ID = 8  # bytes; a shorter text may say that there is no id
 
 _PLAIN = r"^[a-z0-9_.-]*[a-z_-]$"  # nearly every name: nothing to change, and no address
 _PLAIN_TEXT = f"^[!-'0-~][ -~]{{0,{MAX_TEXT - 1}}}$"
@@ -20,9 +25,24 @@ _ESCAPED_UTF8 = r"(?:^|\.)[^.\\]*(?:\\x[c-f][0-9a-f](?:\\x[89ab][0-9a-f]){1,3}[^
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in range(256) if not ord("!") <= byte <= ord("~")}
 
 
-def host_names(text: pl.Series) -> pl.Series:
+def _once_each(spell: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
+    """Of a long column, spell each different text only once."""
+
+    @wraps(spell)
+    def spelled(text: pl.Series) -> pl.Series:
+        if len(text := text.cast(pl.String)) - text.null_count() < KERNEL_ROWS:
+            return spell(text)
+        from vedette.kernels.index import distinct  # which loads Numba
+
+        different, places = distinct(text)
+        return text if (changed := spell(different)) is different else changed[places]
+
+    return spelled
+
+
+@_once_each
+def host_names(names: pl.Series) -> pl.Series:
     """Lower case and punycode, without a port, a path or a final dot. An address, or what is no name, is null."""
-    names = text.cast(pl.String)
     is_plain = names.str.contains(r"^(?:[a-z0-9_-]+\.)*[a-z0-9_-]*[a-z_-]$") & (names.str.len_bytes() <= MAX_NAME)
     if not len(odd := (~is_plain).arg_true()):
         return names
@@ -33,9 +53,9 @@ def host_names(text: pl.Series) -> pl.Series:
     return names.clone().scatter(odd, pl.select(pl.when(is_name).then(hosts)).to_series())
 
 
-def query_names(text: pl.Series) -> pl.Series:
+@_once_each
+def query_names(names: pl.Series) -> pl.Series:
     r"""As `host_names`, but a query may hold any bytes, as a tunnel's do. Those that cannot be shown become `\xNN`."""
-    names = text.cast(pl.String)
     if not len(odd := (~names.str.contains(_PLAIN) | (names.str.len_bytes() > MAX_QUERY)).arg_true()):
         return names
     queries = names.gather(odd).str.to_lowercase().str.strip_suffix(".").str.tail(MAX_QUERY)
@@ -58,12 +78,18 @@ def hardware_addresses(text: pl.Series) -> pl.Series:
     return spelled.str.extract(r"^\s*((?:[0-9a-f]{2}:){5,15}[0-9a-f]{2})\s*$").replace("00:00:00:00:00:00", None)
 
 
+@_once_each
 def short_text(text: pl.Series) -> pl.Series:
     """Free text, cut short and without the characters that drive a terminal."""
-    text = text.cast(pl.String)
     if text.null_count() == len(text) or text.str.contains(_PLAIN_TEXT).all():
         return text
     return text.str.head(MAX_TEXT).str.replace_all(r"[\p{C}\p{Zl}\p{Zp}]", "?").replace(["", "(empty)"], None)
+
+
+def identifiers(text: pl.Series) -> pl.Series:
+    """A sensor's ids, which are compared and never shown."""
+    lengths = (text := text.cast(pl.String)).str.len_bytes()
+    return text if lengths.is_between(_MIN_ID, MAX_TEXT).all() else short_text(text)
 
 
 def with_ascii_names(frame: pl.DataFrame) -> pl.DataFrame:

@@ -106,12 +106,13 @@ class History(Table):
         since = counts_from()
         self._append(events.with_columns(since=since, last=since))
 
-    def at(self, keys: pl.DataFrame, times: np.ndarray) -> pl.Series:
-        """The latest value of each key at its time, unless that is older than `max_age`."""
+    def at(self, keys: pl.DataFrame, times: np.ndarray, only: np.ndarray | slice = np.s_[:]) -> pl.Series:
+        """The latest value of each key at its time, unless that is older than `max_age`, or not among `only`."""
         if not len(self):
             return nulls("value", len(keys), self._schema["value"])
         known = (self._rows[name].to_numpy() for name in ("key", "since"))
-        places = _searches().latest_known(keys.select(_hash(keys.columns)).to_series().to_numpy(), times, *known)
+        wanted, places = keys[only].select_seq(_hash(keys.columns)).to_series().to_numpy(), np.full(len(keys), -1)
+        places[only] = _searches().latest_known(wanted, times[only], *known)
         is_recent = times - self._rows["last"].to_numpy()[places] <= self.max_age
         return self._rows["value"][_or_null(places, is_recent)]
 

@@ -6,6 +6,7 @@ once. Anything else in a block gives None, and is left to Polars.
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ import polars as pl
 from vedette.kernels.index import distinct_keys
 from vedette.kernels.jit import helper, kernel
 from vedette.kernels.table import mix
+from vedette.kernels.texts import copy_text, from_ascii
 from vedette.kernels.words import count_bits, last_bytes, lowest_bit, matches, word_before
 
 _INTEGER, _FLOAT, _TEXT = range(3)
 _CHUNK_CELLS = 4096  # found at a time, so that their text is still in the processor's cache when it is read
 _SCRATCH_ROWS, _UNROLLED = 6, 12  # of `_scan`; cells in 64 bytes that are noted without asking whether they are there
-_FEW = 1000  # different texts, which Python splits sooner than Polars starts to
+_FEW = 200  # different texts, of which Python makes a column sooner than Arrow does
 _NEWLINE, _RETURN, _DOT = b"\n\r."
 _MAX_DIGITS, _MAX_EXACT = 16, 2**53  # up to which a decimal is one division of two exact floats, and so rightly rounded
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1)
@@ -61,18 +63,22 @@ def read(
             columns.append(column.set(pl.Series(values < 0), None) if values.min() < 0 else column)
             continue
         firsts, codes = distinct_keys(hashes[place].view(np.uint64))
-        joined = _joined(text, starts[place, firsts], np.uint8(ord(separator))).tobytes().decode(errors="replace")
-        texts = _texts(joined, len(firsts), unset, name in enums).alias(name)
+        joined, offsets = _joined(text, starts[place, firsts], np.uint8(ord(separator)))
+        texts = _texts(joined, offsets, unset, name in enums).alias(name)
         columns.append(texts if len(firsts) == lines else texts[codes])
     return pl.DataFrame(columns)
 
 
-def _texts(joined: str, count: int, unset: str, as_enum: bool) -> pl.Series:
-    if count > _FEW:
-        texts = pl.Series([joined]).str.split("\n")[0][:-1]
-        return texts.set((texts == "") | (texts == unset), None)
-    few = [None if text in ("", unset) else text for text in joined.split("\n")[:-1]]
-    return pl.Series(values=few, dtype=pl.Enum(list(filter(None, few))) if as_enum and joined.isascii() else pl.String)
+def _texts(joined: np.ndarray, offsets: np.ndarray, unset: str, as_enum: bool) -> pl.Series:
+    is_ascii = joined.max(initial=0) < 128
+    if is_ascii and len(offsets) > _FEW:
+        texts = from_ascii(joined, offsets)
+        blank = (texts == "") | (texts == unset)
+        return texts.set(blank, None) if blank.any() else texts
+    content = joined.tobytes()
+    cells = (content[start:end].decode(errors="replace") for start, end in pairwise(offsets.tolist()))
+    few = [None if cell in ("", unset) else cell for cell in cells]
+    return pl.Series(values=few, dtype=pl.Enum(list(filter(None, few))) if as_enum and is_ascii else pl.String)
 
 
 @kernel(_nrt=False)
@@ -203,12 +209,15 @@ def _read_decimals(
 
 
 @kernel
-def _joined(text: np.ndarray, starts: np.ndarray, separator: np.uint8) -> np.ndarray:
-    """The cells that start at these places, with a newline after each."""
-    joined, size = np.empty(len(text), np.uint8), 0
-    for start in starts:
-        at = np.uint64(start)
-        while text[at] != separator and text[at] != _NEWLINE:
-            joined[np.uint64(size)], size, at = text[at], size + 1, at + np.uint64(1)
-        joined[np.uint64(size)], size = _NEWLINE, size + 1
-    return joined[:size]
+def _joined(text: np.ndarray, starts: np.ndarray, separator: np.uint8) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that start at these places, end to end, and the offsets before and after each."""
+    joined, offsets = np.empty(len(text), np.uint8), np.zeros(len(starts) + 1, np.int64)
+    for cell in range(len(starts)):
+        start = end = np.int64(starts[cell])
+        step = 64
+        while step == 64:
+            step = lowest_bit(matches(text, end, separator) | matches(text, end, np.uint8(_NEWLINE)))
+            end += step
+        copy_text(joined, offsets[cell], text[start:end])
+        offsets[cell + 1] = offsets[cell] + end - start
+    return joined[: offsets[-1]], offsets

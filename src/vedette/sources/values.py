@@ -11,12 +11,11 @@ from unicodedata import normalize
 
 import polars as pl
 
-from vedette.connections import PROTOCOL_NUMBERS, SCHEMA, STATES, nulls
+from vedette.connections import KERNEL_ROWS, PROTOCOL_NUMBERS, SCHEMA, STATES, nulls
 
 # What stands for "no value", in lower case.
 BLANKS = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)"]
 MAX_COUNT = 2**53  # the last whole number that a float holds exactly
-KERNEL_ROWS = 8000  # from which a column is worth loading Numba for
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
