@@ -1,4 +1,4 @@
-"""Traffic kept for a second pass, since the input may be a pipe: in memory, and beyond that in a private file."""
+"""Traffic kept for a second pass, since the input may be a pipe: in memory, or if there is much, in a private file."""
 
 import io
 import tempfile
@@ -18,7 +18,7 @@ class Spool:
     """Batches of traffic that can be read again."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._first, self._sizes = stream, list[Traffic](), list[tuple[int, ...]]()
+        self._stream, self._held, self._sizes = stream, list[Traffic](), list[tuple[int, ...]]()
         self.failure: VedetteError | None = None
 
     def fill(self, batches: Iterable[Traffic]) -> Iterator[Traffic]:
@@ -27,10 +27,10 @@ class Spool:
         try:
             for batch in batches:
                 connections += len(batch.connections)
-                if (rows := rows + sum(len(frame) for frame in batch if frame is not None)) <= MEMORY_ROWS:
-                    self._first.append(batch)
-                else:
-                    self._sizes.append(tuple(map(self._write, batch)))
+                self._held.append(batch)
+                if (rows := rows + sum(len(frame) for frame in batch if frame is not None)) > MEMORY_ROWS:
+                    self._sizes += [tuple(map(self._write, each)) for each in self._held]
+                    self._held = []
                 yield batch
         except VedetteError as error:
             if not connections:
@@ -38,7 +38,7 @@ class Spool:
             self.failure = error
 
     def __iter__(self) -> Iterator[Traffic]:
-        yield from self._first
+        yield from self._held
         self._stream.seek(0)
         for sizes in self._sizes:
             connections, lookups = (pl.read_ipc(self._stream.read(size)) if size else None for size in sizes)

@@ -23,6 +23,7 @@ MAX_ROWS = 1_000_000  # in each of the baseline's frames; those nearest to being
 MAX_USERS = 32  # devices kept for one destination and port: enough to tell that it is widely used
 MAX_SCORES = 200  # of each behaviour in the holdout
 _MAX_PARTS = 256
+_HELD_PEERS = 500_000  # their bound gives the same however often it is applied
 SLOT = 10 * MINUTE  # time is counted in slots that have traffic, so that gaps do not count
 
 # What `count` reads of described connections and lookups, and what `amounts_of` keeps of measured ones.
@@ -88,7 +89,7 @@ class BaselineBuilder:
         }
         for name, merged in self._frames.items():
             merged.add(earlier.frames()[name].with_columns(seen=False, latest=pl.lit(None, pl.Float64)))
-        self._peers = Merged(["device", "activity", "peer"], bound=self._few_peers)
+        self._peers = Merged(["device", "activity", "peer"], bound=self._few_peers, hold=_HELD_PEERS)
         self._peers.add(pl.DataFrame(schema={"device": pl.String, "activity": pl.String, "peer": pl.String}))
         self._holdout = earlier.holdout
         self._scores: list[pl.DataFrame] = []

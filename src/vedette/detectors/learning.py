@@ -18,7 +18,7 @@ from vedette.detectors.baseline import Baseline
 from vedette.detectors.baseline_builder import SLOT, BaselineBuilder, Roles
 from vedette.detectors.interleaving import Interleaver
 from vedette.detectors.views import READ
-from vedette.features.home import PRIVATE, Home
+from vedette.features.home import FIRST_ROWS, PRIVATE, Home
 from vedette.features.traffic import identify
 from vedette.model.data import Frames
 
@@ -72,7 +72,9 @@ class BaselineLearner:
     def _hold(self, batch: pl.DataFrame) -> None:
         self._held.append(batch)
         self._count += len(batch)
-        while self._count > MAX_HELD:
+        if not (self._roles or self.home) and sum(len(each) for each in self._held if "clock" in each) >= FIRST_ROWS:
+            self.home = self.guess_home()
+        while self._count > (MAX_HELD if self._roles or not self.home else 0):  # only a holdout needs the latest rows
             self.home = self.guess_home()
             self._count -= len(self._held[0])
             self._learn(self._held.popleft(), held_out=False)

@@ -75,15 +75,16 @@ class Survey:
     def write(self, progress: float) -> None:
         with Detector.editing(self._path) as model:
             if isinstance(model, TrafficModel) and model.learning.progress is not None:
+                if model.untrained and self.rows:
+                    first = next(rows for rows, _ in self._batches if len(rows))
+                    model.home = model.home.learn(first.with_columns(weight=1.0))
                 learner = BaselineLearner({}, model.baselines[DeviceViews.name], self._account, roles=None)
+                learner.home = model.home
                 for rows, lookups in self._batches:
                     if lookups is not None:
                         learner.add_lookups(lookups)
                     if len(rows):
                         learner.add(rows)
-                if model.untrained and self.rows:
-                    first = next(rows for rows, _ in self._batches if len(rows))
-                    model.home = model.home.learn(first.with_columns(weight=1.0))
                 model.baselines[DeviceViews.name] = learner.baseline(model.home)
                 model.learning = replace(model.learning, progress=progress)
         self._batches, self._times, self.rows, self._written = [], [], 0, self._written + self.rows
