@@ -1,15 +1,14 @@
 """Traffic kept for a second pass, since the input may be a pipe: in memory, or if there is much, in a private file."""
 
-import io
+import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-import polars as pl
-
 from vedette.connections import Traffic
 from vedette.errors import VedetteError
+from vedette.sources.packing import pack, unpack
 
 MEMORY_ROWS = 1_000_000  # connections and lookups; about 250 MB
 
@@ -18,7 +17,7 @@ class Spool:
     """Batches of traffic that can be read again."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._held, self._sizes = stream, list[Traffic](), list[tuple[int, ...]]()
+        self._stream, self._held, self._written = stream, list[Traffic](), 0
         self.failure: VedetteError | None = None
 
     def fill(self, batches: Iterable[Traffic]) -> Iterator[Traffic]:
@@ -29,8 +28,8 @@ class Spool:
                 connections += len(batch.connections)
                 self._held.append(batch)
                 if (rows := rows + sum(len(frame) for frame in batch if frame is not None)) > MEMORY_ROWS:
-                    self._sizes += [tuple(map(self._write, each)) for each in self._held]
-                    self._held = []
+                    while self._held:
+                        self._write(self._held.pop(0))
                 yield batch
         except VedetteError as error:
             if not connections:
@@ -40,16 +39,13 @@ class Spool:
     def __iter__(self) -> Iterator[Traffic]:
         yield from self._held
         self._stream.seek(0)
-        for sizes in self._sizes:
-            connections, lookups = (pl.read_ipc(self._stream.read(size)) if size else None for size in sizes)
-            assert connections is not None
-            yield Traffic(connections, lookups)
+        for _ in range(self._written):
+            connections, lookups = pickle.load(self._stream)  # the file has no name, so nobody else wrote it
+            yield Traffic(unpack(connections), lookups and unpack(lookups))
 
-    def _write(self, frame: pl.DataFrame | None) -> int:
-        if frame is None:
-            return 0
-        frame.write_ipc(buffer := io.BytesIO(), compression="lz4")
-        return self._stream.write(buffer.getbuffer())
+    def _write(self, batch: Traffic) -> None:
+        pickle.dump([None if frame is None else pack(frame) for frame in batch], self._stream, pickle.HIGHEST_PROTOCOL)
+        self._written += 1
 
 
 @contextmanager

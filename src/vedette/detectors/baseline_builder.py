@@ -1,6 +1,6 @@
 """Rows summed up into the frames of a `Baseline`. The sums can be merged, so an update adds to an earlier one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from vedette.detectors.behaviour import Behaviour
 from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.behaviours.lateral_movement import SHELL_PORTS
 from vedette.detectors.channel_evidence import ChannelEvidence
+from vedette.detectors.merged import Merged
 from vedette.detectors.views import Views
 from vedette.features.selection import Selection
 from vedette.incidents.picks import Picks
@@ -22,7 +23,6 @@ from vedette.kernels.index import distinct, distinct_rows
 MAX_ROWS = 1_000_000  # in each of the baseline's frames; those nearest to being forgotten go first
 MAX_USERS = 32  # devices kept for one destination and port: enough to tell that it is widely used
 MAX_SCORES = 200  # of each behaviour in the holdout
-_MAX_PARTS = 256
 _HELD_PEERS = 500_000  # their bound gives the same however often it is applied
 SLOT = 10 * MINUTE  # time is counted in slots that have traffic, so that gaps do not count
 
@@ -36,54 +36,21 @@ _USUAL_BY = {behaviour.name: behaviour.usual_by for behaviour in BEHAVIOURS}
 Roles = Callable[[pl.DataFrame], pl.DataFrame]  # from `activity` to each device's `role`
 
 
-class Merged:
-    """A frame that batches are merged into, by summing or taking the maximum of its other columns."""
-
-    def __init__(
-        self,
-        keys: Sequence[str],
-        *merges: pl.Expr,
-        bound: Callable[[pl.DataFrame], pl.DataFrame],
-        hold: int = 4 * MAX_ROWS,
-    ) -> None:
-        """It holds up to `hold` rows beyond the merged ones."""
-        self._keys, self._merges, self._bound, self._hold = list(keys), merges, bound, hold
-        self.parts: list[pl.DataFrame] = []
-
-    def add(self, rows: pl.DataFrame) -> None:
-        self.parts.append(self.merge(rows))
-        if sum(map(len, self.parts[1:])) > self._hold or len(self.parts) > _MAX_PARTS:
-            self.parts = [self.frame()]
-
-    def frame(self) -> pl.DataFrame:
-        return self._bound(self.merge(pl.concat(self.parts, how="vertical_relaxed")))
-
-    def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
-        firsts, groups = distinct_rows(*rows[self._keys])
-        if not self._merges:
-            return rows[self._keys][firsts]
-        merged = rows.drop(self._keys).with_columns(group=groups).group_by("group", maintain_order=True)
-        return rows[self._keys][firsts].hstack(merged.agg(self._merges).drop("group"))
-
-
 class BaselineBuilder:
     """Takes batches of connections or of lookups, as `Views.describe` does. `earlier` is a baseline to add to."""
 
     def __init__(self, settings: Mapping[str, Mapping[str, Any]], earlier: Baseline, account: Account) -> None:
         self.views, self._account = Views(settings, account, earlier), account
         self.evidence = ChannelEvidence(settings, account)
-        service, age = ["proto", "port"], pl.max("days_left", "seen")
+        service, age = ["proto", "port"], ["days_left", "seen"]
         self._frames = {
-            "devices": Merged(["device", "address"], age, bound=self._largest("address")),
-            "channels": Merged(
-                ["device", "destination", "kind", *service], pl.sum("connections"), age, bound=self._channels
-            ),
-            "addresses": Merged(["address", *service], pl.max("named", "unnamed"), age, bound=self._largest("named")),
-            "activity": Merged(["device", "activity"], pl.max("peers"), age, bound=self._largest("peers")),
+            "devices": Merged(["device", "address"], maxima=age, bound=self._largest("address")),
+            "channels": Merged(["device", "destination", "kind", *service], ["connections"], age, bound=self._channels),
+            "addresses": Merged(["address", *service], maxima=["named", "unnamed", *age], bound=self._largest("named")),
+            "activity": Merged(["device", "activity"], maxima=["peers", *age], bound=self._largest("peers")),
             "usual": Merged(
                 ["behaviour", "device", "destination", *service],
-                pl.max("amount", "first", "days_above", "latest"),
-                age,
+                maxima=["amount", "first", "days_above", "latest", *age],
                 bound=self._largest("amount"),
             ),
         }

@@ -5,9 +5,9 @@ from functools import partial
 from uuid import uuid4
 
 from vedette.account import Account
-from vedette.distributed.packing import unpack
 from vedette.distributed.tasks import RELEASE, Request, fingerprint, read_chunk
 from vedette.distributed.workers import Task, Workers
+from vedette.sources.packing import unpack
 from vedette.sources.readers import Frames, Opener, Reading
 
 CHUNK_BYTES = 32 << 20  # shared among the files of one kind that are open at once

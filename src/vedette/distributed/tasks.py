@@ -11,8 +11,8 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.allocators import reuse_memory
-from vedette.distributed.packing import Packed, pack
 from vedette.errors import VedetteError
+from vedette.sources.packing import Packed, pack
 from vedette.sources.readers import Frames, Reading
 from vedette.sources.streams import File
 from vedette.version import __version__

@@ -8,8 +8,9 @@ import polars as pl
 
 from vedette.account import Account
 from vedette.detectors.baseline import Baseline
-from vedette.detectors.baseline_builder import COUNTED, MAX_ROWS, Merged, amounts_of
+from vedette.detectors.baseline_builder import COUNTED, MAX_ROWS, amounts_of
 from vedette.detectors.behaviour import Behaviour
+from vedette.detectors.merged import Merged
 from vedette.detectors.reported import Reported, described
 from vedette.features.selection import Selection
 from vedette.features.traffic import FEATURES
@@ -65,8 +66,8 @@ class Digester:
 
     def __init__(self, account: Account, earlier: Digest | None = None) -> None:
         self._account, self._rows, self._count = account, list[pl.DataFrame](), 0
-        self._counts = Merged(COUNTED, pl.sum("connections"), bound=self._bound, hold=_HOLD)
-        self._amounts = Merged([*COUNTED, "behaviour", "signature"], pl.max("amount"), bound=self._bound, hold=_HOLD)
+        self._counts = Merged(COUNTED, ["connections"], bound=self._bound, hold=_HOLD)
+        self._amounts = Merged([*COUNTED, "behaviour", "signature"], maxima=["amount"], bound=self._bound, hold=_HOLD)
         self._sample = self._first_seen = pl.DataFrame()
         if earlier:
             self._sample, self._first_seen = earlier.sample, earlier.first_seen

@@ -50,9 +50,10 @@ class LateralMovement(Probing):
     def use(self, known: Known) -> None:
         self.known, inside = known, known.channels.filter(kind="internal", proto="tcp")
         self._directories = Table(inside.filter(pl.col("port").is_in(_DIRECTORY_PORTS)), ["destination_key"], pl.len())
-        browsing = known.channels.filter(kind="outbound").join(known.baseline.devices, "device")
+        browsing = known.channels.select("device", "kind").filter(kind="outbound").group_by("device").len("channels")
+        browsing = browsing.join(known.baseline.devices, "device")
         browsing = browsing.with_columns(target_key=known.ids.of(browsing["address"]))
-        self._browses = Table(browsing, ["target_key"], pl.len() >= 10)
+        self._browses = Table(browsing, ["target_key"], pl.sum("channels") >= 10)
         sessions = inside.filter(pl.col("port").is_in(list(SERVICES))).with_columns(_family())
         before = sessions.clear() if known.hunting else sessions
         self._routine = Precedent(before, ["destination_key", "port_key"], pl.len())

@@ -3,7 +3,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tests.traffic import connections, hosts
-from vedette.distributed.packing import pack, unpack
+from vedette.sources.packing import pack, unpack
 
 ROWS = connections(range(600), dst_ip=hosts(600)).with_columns(
     dst_name=pl.Series(["a.example", None, ""] * 200), answers=pl.lit(["192.0.2.1"])

@@ -1,4 +1,4 @@
-"""Frames as bytes, for the way from a worker. Leaving out what repeats costs less than compressing."""
+"""Frames as bytes, for a worker to send or a file to hold. Leaving out repeats costs less than compressing."""
 
 import io
 from typing import NamedTuple
