@@ -235,3 +235,24 @@ def test_the_first_baseline_does_without_columns_that_only_some_days_had(tmp_pat
         run(path, tmp_path / "state", days(first, last).drop("src_bytes", "dst_bytes"))
     model = Detector.load(path)
     assert not model.untrained and "src_bytes" not in model.sample
+
+
+def test_with_nothing_new_only_a_day_that_is_due_starts_the_detectors(path, store, monkeypatch):
+    def again():
+        with resumed(store.folder, Detector.load(path), read(path.with_name("all.parquet")), learn=path) as running:
+            assert not any(step.closed for step in running.steps())
+            said = [note for note in running.source.account.notes if note.startswith("Learning")]
+        assert said == [f"Learning: {store.health().learning}."]
+        return bool(running.pipeline), store.health().learning
+
+    def fail(*_):
+        raise OSError("the disk is full")
+
+    days(1, 6).write_parquet(path.with_name("all.parquet"))
+    with monkeypatch.context() as patch:
+        patch.setattr(learning_job, "learn", fail)
+        with resumed(store.folder, Detector.load(path), read(path.with_name("all.parquet")), learn=path) as running:
+            list(running.steps())
+        assert again() == (True, "failed: the disk is full")
+    assert again() == (True, "1 day learned, up to 2027-01-16")
+    assert again() == (False, "1 day learned, up to 2027-01-16")

@@ -30,7 +30,7 @@ from vedette.sensor.journal import MAX_DELAY, MAX_LATE_ROWS, Journal, prune, row
 from vedette.sensor.position import load_position, pack_position
 from vedette.sensor.run_delivery import RunDelivery
 from vedette.sensor.run_output import RunOutput
-from vedette.sensor.upkeep import Upkeep
+from vedette.sensor.upkeep import Upkeep, idle_status
 from vedette.sources.known_files import SKIPPED, KnownFiles
 from vedette.sources.reading import Input, NoRows, PartlyRead
 from vedette.sources.streams import File
@@ -68,10 +68,12 @@ def resumed(
         raise UsageError(f"{source.name} is a feature table, and --state is for traffic")
     with Store(folder) as store, store.claimed():
         files = _Files(store, source)
-        if files.new or learn:
+        idle = idle_status(store, model) if learn and not files.new and isinstance(model, TrafficModel) else None
+        if files.new or (learn and not idle):
             run: Run = _Analysis(Journal(store, "detect", "files", model, allow, keep), files, history_limits, learn)
         else:
             run = Run(store, files, keep, history_limits, Account())
+            run.learning = idle
         try:
             yield run
             run.commit()
@@ -91,6 +93,7 @@ class Run:
         self.pipeline: Pipeline | None = None
         self.output: RunOutput | None = None
         self.delivery: RunDelivery | None = None
+        self.learning: str | None = None  # the status of `--learn`
         self._failure: Exception | None = None
 
     def steps(self, *, ids: bool = False) -> Iterator[Step]:
@@ -105,6 +108,7 @@ class Run:
             self._failure = error
         if self._files.unchanged:
             self.source.account.note(f"Skipped {counted(self._files.unchanged, 'file')} that an earlier run had read.")
+        self._note_learning()
 
     def commit(self) -> None:
         """Store the run. If reading failed, what came before the failure is stored, and then its error is raised."""
@@ -131,6 +135,10 @@ class Run:
     def _read(self, ids: bool) -> Iterator[Step]:
         yield from ()
 
+    def _note_learning(self) -> None:
+        if self.learning:
+            self.source.account.note(f"Learning: {self.learning}.")
+
     def _save(self) -> tuple[list[Incident], bool]:
         """Gives the incidents that the store did not have, and whether there was new traffic."""
         prune(self.store, self._keep, self.account)
@@ -141,7 +149,9 @@ class Run:
 
     def _health(self) -> Health:
         read = self.source.account
-        return Health(time.time(), self.source.name, connections=read.rows, packets=read.packets or None)
+        return Health(
+            time.time(), self.source.name, connections=read.rows, packets=read.packets or None, learning=self.learning
+        )
 
 
 class _Files:
@@ -168,7 +178,7 @@ class _Files:
 
 
 class _Analysis(Run):
-    """A run that has files to read, or a model to keep current."""
+    """A run that has files to read, or days to learn."""
 
     pipeline: Pipeline
 
@@ -199,7 +209,8 @@ class _Analysis(Run):
         self.pipeline.warn_if_unlike()
         if self._upkeep:
             self.account.counts += self._upkeep.account.counts
-            self.source.account.note(f"Learning: {self._upkeep.status}.")
+            self.learning = self._upkeep.status
+        self._note_learning()
         yield Step(pl.DataFrame(), self._unreported([*ended, *self._journal.unsaved()[1]]))
 
     def _learn(self, path: Path) -> None:
@@ -344,7 +355,6 @@ class _Analysis(Run):
             super()._health(),
             incidents=len(self._reported),
             drift=self._journal.unlike / max(self._journal.assessed, 1),
-            learning=self._upkeep.status if self._upkeep else None,
         )
 
 

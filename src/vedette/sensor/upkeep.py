@@ -31,6 +31,7 @@ from vedette.sensor.days import SLOT, Days
 from vedette.sensor.journal import Journal
 from vedette.sensor.learning_job import FIRST_DAYS, WAIT_DAYS, day_path, pack_day, unpack_day
 from vedette.sensor.warm_up import MAX_ROWS, Survey
+from vedette.store.store import Store
 from vedette.training.digest import Digester
 
 MAX_WAITING = 14  # days; more pile up only while learning fails
@@ -76,7 +77,7 @@ class Upkeep:
         """For the log and the sensor's health."""
         if self._failure:
             return f"failed: {self._failure}"
-        return self.model.learning.describe(self._progress())
+        return self.model.learning.describe(_progress(self._days, self._clock))
 
     def feed(self, rows: pl.DataFrame, lookups: pl.DataFrame | None = None) -> Iterator[Step]:
         """As `Journal.feed`, with a step for each day that the batch reaches into."""
@@ -200,9 +201,20 @@ class Upkeep:
                 _log.info("%s", said)
 
     def _write_survey(self) -> None:
-        self._survey.write(self._progress())
+        self._survey.write(_progress(self._days, self._clock))
         self._reload()
 
-    def _progress(self) -> float:
-        today = min(len(self._clock.slots) * SLOT / DAY, 1)
-        return min((len(self._days) + today) / (FIRST_DAYS + WAIT_DAYS), 1)
+
+def idle_status(store: Store, model: TrafficModel) -> str | None:
+    """The `status` that an Upkeep would have, if it would have nothing to do without new traffic."""
+    with suppress(VedetteError):  # an Upkeep says what is wrong
+        if stored := store.get_value(_STORED):
+            *_, facts = unpack_day(stored, str(store.path))
+            if not learning_job.due(model, facts["days"]):
+                return model.learning.describe(_progress(facts["days"], Days(**facts["clock"])))
+    return None
+
+
+def _progress(days: list[str], clock: Days) -> float:
+    today = min(len(clock.slots) * SLOT / DAY, 1)
+    return min((len(days) + today) / (FIRST_DAYS + WAIT_DAYS), 1)
