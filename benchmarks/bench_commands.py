@@ -108,7 +108,7 @@ def hunting():
 
 def each_row(small):
     for form in ("csv", "text", "eve", "ecs"):
-        yield form, once([VEDETTE, "detect", small, WORK / "scan-2m.log", "--each", "--format", form])
+        yield form, *race([VEDETTE, "detect", small, WORK / "scan-2m.log", "--each", "--format", form], warm=False)
 
 
 def on_captures(small, large, folder):
@@ -117,8 +117,20 @@ def on_captures(small, large, folder):
         "16 million packets from 2,000 hosts": (large, capture("office-1m.pcap", 1_000_000, packets=16)),
     }
     for title, (trained, path) in inputs.items():
-        (ours,), theirs = race(detect(trained, path), warm=False), once(["nfpcapd", "-r", path, "-w", folder])
+        ours, theirs = race(detect(trained, path), ["nfpcapd", "-r", path, "-w", folder], warm=False)
         yield title, ours, theirs, ratio(ours, theirs)
+
+
+def growth(small, folder):
+    logs = log("office-500k.log", 500_000, hosts=50), log("office-5m.log", 5_000_000, hosts=50)
+    jobs = (["flows", "-o", folder / "f.parquet"], ["detect", small], ["hunt"], ["train", "-o", folder / "a"])
+    for job in jobs:
+        less, more = (once([VEDETTE, *job, path]) for path in logs)
+        yield f"`{job[0]}`", less, more, f"{more.megabytes / less.megabytes:.1f}"
+    trained, week = bench_name_logs.model_and_week()
+    day = [path for path in week if path.parent.name == "7"]
+    less, more = (once([VEDETTE, "detect", trained, *paths]) for paths in (day, week))
+    yield "`detect` with names: a day, and its week", less, more, f"{more.megabytes / less.megabytes:.1f}"
 
 
 def on_kdd(folder):
@@ -162,5 +174,6 @@ def main():
         table("Detecting in captures", header, on_captures(small, large, folder))
         table("Hunting", ("Capture", "`vedette hunt`", "`tshark -q -z conv,tcp`", "Times as fast"), hunting())
         table("`detect --each` on a scan of 2 million rows", ("Format", "Time"), each_row(small))
+        table("Growth", ("Command", "500,000 rows", "5 million", "Times the memory"), growth(small, folder))
         table("KDD-99", ("Command", "Vedette", "pandas and LightGBM", "Times as fast"), on_kdd(folder))
         table("Other commands", ("Command", "Time"), others(small, folder))

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.bench_commands import log
-from benchmarks.harness import VEDETTE, WORK, made, once, table
+from benchmarks.harness import VEDETTE, WORK, made, once, race, table
 from tests.sources.writers import WRITERS
 from vedette.simulate.bulk import bulk_connections
 from vedette.simulate.capture import write_capture
@@ -114,12 +114,22 @@ def cron(model, scratch):
     for title, folder in {"Zeek": logs("zeek.log"), "Zeek's archive": made("small-archive", archive)}.items():
         own = shutil.copytree(folder / "many", scratch / folder.name)
         last = max(path for path in own.rglob("*.gz") if path.match("conn.*") or path.match("*.zeek.*"))
-        job = [VEDETTE, "detect", model, own, "--state", scratch / f"{folder.name}.state"]
-        last.rename(scratch / "last")
-        once(job)
-        nothing = once(job)
-        (scratch / "last").rename(last)
-        yield title, nothing, once(job)
+        for options in ([], ["--learn"]):
+            state = scratch / "".join([folder.name, *options, ".state"])
+            job = [
+                VEDETTE,
+                "detect",
+                shutil.copy(model, state.with_suffix(".vedette")),
+                own,
+                "--state",
+                state,
+                *options,
+            ]
+            last.rename(scratch / "last")
+            once(job)
+            (nothing,) = race(job, warm=False)
+            (scratch / "last").rename(last)
+            yield " ".join([title, *options]), nothing, once(job)
 
 
 def main():

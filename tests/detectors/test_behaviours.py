@@ -12,6 +12,7 @@ from vedette.detector.pipeline import Pipeline
 from vedette.detectors.baseline import SCHEMAS
 from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.thresholds import thresholds
+from vedette.incidents.wording import extent
 from vedette.simulate.company.attacks.catalog import ATTACKS
 from vedette.simulate.company.changes import CHANGES
 from vedette.simulate.company.day import Company
@@ -134,6 +135,7 @@ def test_a_tunnel_of_one_query_a_minute(model):
     (incident,) = found(model, asked=lookups(every(60, 120), [f"{word}.t.k7q2z.com" for word in words(120, 40)]))
     assert (incident.verdict, incident.domains, incident.targets) == ("dns-tunnel", ["k7q2z.com"], [RESOLVER])
     assert {(row["state"], row["src_bytes"]) for row in incident.examples} == {(None, None)}  # a lookup has neither
+    assert extent(incident).startswith(f"{incident.connections} lookups in ")
 
 
 def test_a_tunnel_without_a_dns_log(model):
@@ -141,6 +143,7 @@ def test_a_tunnel_without_a_dns_log(model):
     (incident,) = model.detect(merged(ordinary(START + DAY, 1), rows))
     assert incident.verdict == "dns-tunnel"
     assert "300 DNS requests of 110 bytes each" in incident.reason
+    assert extent(incident).startswith(f"{incident.connections} connection")
 
 
 def test_generated_domains_and_not_a_browsers_random_words(model):

@@ -63,11 +63,13 @@ def route(incident: Incident) -> str:
 
 
 def extent(incident: Incident) -> str:
-    """As "412 connections in 58 s"."""
+    """As "412 connections in 58 s", or "90 lookups in 2 h"."""
     if incident.start is None or incident.end is None:
         return counted(incident.connections, "row")
     seconds = round(incident.end - incident.start, 1)
-    return counted(incident.connections, "connection") + (f" in {span(seconds)}" if seconds else "")
+    kinds = {bool(is_lookup) for is_lookup in incident.findings.get("is_lookup", ())}
+    noun = "lookup" if kinds == {True} and incident.port_count <= 1 else "connection"
+    return counted(incident.connections, noun) + (f" in {span(seconds)}" if seconds else "")
 
 
 def _hosts(incident: Incident, listed: list[str], count: int) -> str:
