@@ -4,10 +4,11 @@ import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from platformdirs import user_cache_path
 
@@ -21,6 +22,19 @@ _ACL = "system.posix_acl_access"
 def cache_folder() -> Path:
     """Where compiled kernels and downloaded data sets are kept."""
     return user_cache_path("vedette")
+
+
+@contextmanager
+def filling_temporary(stream: IO[bytes], what: str) -> Iterator[None]:
+    """A failure to write names the folder. It stays an `OSError`, so as not to pass for damage in the input."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        with suppress(OSError):
+            stream.close()  # or it would fail again later, in place of this
+        cause = f"cannot hold {what} (set TMPDIR): {error.strerror}"
+        raise OSError(error.errno, cause, tempfile.gettempdir()) from error
 
 
 def private_opener(path: str | Path, flags: int) -> int:

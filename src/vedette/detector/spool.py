@@ -8,6 +8,7 @@ from typing import IO
 
 from vedette.connections import Traffic
 from vedette.errors import VedetteError
+from vedette.files import filling_temporary
 from vedette.sources.packing import pack, unpack
 
 MEMORY_ROWS = 1_000_000  # connections and lookups; about 250 MB
@@ -44,7 +45,9 @@ class Spool:
             yield Traffic(unpack(connections), lookups and unpack(lookups))
 
     def _write(self, batch: Traffic) -> None:
-        pickle.dump([None if frame is None else pack(frame) for frame in batch], self._stream, pickle.HIGHEST_PROTOCOL)
+        packed = [None if frame is None else pack(frame) for frame in batch]
+        with filling_temporary(self._stream, "the traffic for a second pass"):
+            pickle.dump(packed, self._stream, pickle.HIGHEST_PROTOCOL)
         self._written += 1
 
 

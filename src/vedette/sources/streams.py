@@ -15,6 +15,7 @@ from xopen import xopen
 
 from vedette.account import Account
 from vedette.errors import VedetteError
+from vedette.files import filling_temporary
 from vedette.sources import holes
 
 HEAD_BYTES = 1 << 18  # a format is recognised from this much
@@ -202,9 +203,8 @@ class File:
             yield self.path.resolve()
             return
         with tempfile.NamedTemporaryFile(prefix="vedette-") as copy:
-            with self.open(account) as content:
+            with self.open(account) as content, filling_temporary(copy, f"a copy of {self.name}"):
                 shutil.copyfileobj(content, copy)
-            copy.flush()
             yield Path(copy.name)
 
 
