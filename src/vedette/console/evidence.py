@@ -42,6 +42,7 @@ class Use(NamedTuple):
 
     usage: Usage
     others: list[str]  # the busiest of its devices, but for the incident's own
+    other_count: int
 
 
 class Context(NamedTuple):
@@ -111,7 +112,7 @@ def _context(traffic: StoredTraffic, incident: Incident) -> Context:
     for name in main_destinations(incident):
         if usage := traffic.usage(name):
             others = [device for device in usage.users["device"] if device not in own]
-            uses[name] = Use(usage, others[:USERS])
+            uses[name] = Use(usage, others[:USERS], len(others))
     devices = {name or address for address, name in subjects(incident).items()}
     if len(devices) == 1 and is_about_bytes(incident) and not incident.is_inbound:
         chart = against_usual(incident, traffic.hourly(*devices))
