@@ -227,3 +227,18 @@ def test_a_capture_beside_its_zeek_logs_counts_each_connection_and_lookup_once(t
 
     alone = contents(tmp_path / "day.pcap")
     assert all(alone) and contents(tmp_path) == alone
+
+
+@pytest.mark.parametrize("separator", [", ", " , ", " ; ", " \t"])
+@pytest.mark.parametrize("last_line", ["", "\n"])  # an empty one has the block taken apart line by line
+def test_spaces_around_a_separator_are_no_part_of_a_name(write, separator, last_line):
+    text = (
+        "ts,src_ip,src_port,dst_ip,dst_port,proto,state,dst_name,src_name,user_agent\n"
+        "1741046410,10.0.0.5,40571,192.0.2.1,80,tcp,SF,a.example,,Some Browser\n"
+        "1741046411,10.0.0.6,40572,192.0.2.1,80,tcp,SF,,desk,\n"
+    )
+    rows = read(write("spaced.csv", (text.replace(",", separator) + last_line).encode())).collect()
+    assert rows["dst_name", "src_name", "user_agent"].rows() == [
+        ("a.example", None, "Some Browser"),
+        (None, "desk", None),
+    ]

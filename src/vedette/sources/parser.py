@@ -106,7 +106,7 @@ class Parser:
             typed = partial(self.layout.typed, enums=enums)
         if block and (raw := typed(block, self.types)) is not None:
             lines = pl.int_range(first_line, first_line + len(raw), eager=True).alias(LINE)
-            return self.format.read(raw.rechunk().hstack([lines]), tally)
+            return self.format.read(self._trimmed(raw.rechunk(), block).hstack([lines]), tally)
         middle = block.find(b"\n", len(block) // 2) + 1
         if _SLOW_BYTES < middle < len(block):  # narrow the fault down, as going line by line is ten times as slow
             first, second = block[:middle], block[middle:]
@@ -115,4 +115,12 @@ class Parser:
         text = block.decode(errors="replace")
         if isinstance(self.layout, JsonLines):
             return self.format.read(self.layout.cells(text, count(first_line), list(self.types), tally), tally)
-        return self.format.read(self.layout.cells(text, first_line, list(self.types), tally), tally)
+        raw = self.layout.cells(text, first_line, list(self.types), tally)
+        return self.format.read(self._trimmed(raw, block), tally)
+
+    def _trimmed(self, raw: pl.DataFrame, block: bytes) -> pl.DataFrame:
+        """People put spaces around a separator. Fields of other kinds lose them as they are checked."""
+        if self.is_native or b" " not in block:
+            return raw
+        texts = {theirs for theirs, entry in self.format.fields.values() if entry.kind == Kind.TEXT}
+        return raw.with_columns(raw[name].str.strip_chars(" ").replace("", None) for name in texts)
