@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -55,7 +56,7 @@ class TrafficTraining(Training):
 
     def _read(self) -> tuple[pl.DataFrame, list[str]]:
         self.learners: dict[str, Learner] = {}
-        sampler = TrafficSampler().read(self._extracted(), self.source.name, self.options)
+        sampler = TrafficSampler().read(ahead(self._extracted()), self.source.name, self.options)
         sample, home = sampler.finish(), self.old.home if self.old else Home(list(PRIVATE))
         self.home = Home.of(self.options.home) if self.options.home else home.learn(sample)
         self.first_seen = identify(sampler.first_seen(), self.home)
@@ -83,6 +84,14 @@ class TrafficTraining(Training):
                 for learner in self.learners.values():
                     learner.add(rows if self.options.label_budget is None else rows.drop("label"))
                 yield rows
+
+    def _learn(self) -> pl.DataFrame:
+        """The detectors' baselines need nothing of the clusters, so they are finished meanwhile."""
+        with ThreadPoolExecutor(1) as pool:
+            baselines = {name: pool.submit(learner.baseline, self.home) for name, learner in self.learners.items()}
+            held_out = super()._learn()
+            self._baselines = {name: baseline.result() for name, baseline in baselines.items()}
+        return held_out
 
     def _flagged_by_old(self, rows: pl.DataFrame) -> tuple[np.ndarray, pl.Expr]:
         assert self.old
@@ -117,7 +126,7 @@ class TrafficTraining(Training):
     def _model(self, **shared: Any) -> Model:
         model = TrafficModel(**shared, home=self.home, channels=self._channels(), holdout_days=self.holdout_days)
         model.settings = {detector.name: asdict(detector.settings_in(self.old)) for detector in DETECTORS}
-        model.baselines = {name: learner.baseline(self.home) for name, learner in self.learners.items()}
+        model.baselines = self._baselines
         if old := self.old:
             model.rules, model.baselines = dict(old.rules), old.baselines | model.baselines
             model.triage = old.triage
