@@ -5,6 +5,7 @@ from functools import partial
 
 from vedette.account import Account
 from vedette.errors import VedetteError
+from vedette.names.events import ID
 from vedette.sources import bundles, naming, ordering, streams
 from vedette.sources.ordering import Batches, Part
 from vedette.sources.readers import Frames, Opener, Reader, Reading, read_here
@@ -112,7 +113,9 @@ def _reading(source: Source) -> Reading:
 
 
 def _read(source: Source, account: Account, others: int) -> Frames:
-    return _in_order(source, source.batches(account, streams.BLOCK_BYTES // min(1 + others, _MAX_SHARES)), account)
+    is_joined = source.format.kind == "connections" and ID in source.format.fields
+    size = streams.BLOCK_BYTES * 3 // 2 if is_joined else streams.BLOCK_BYTES  # names add to the fixed cost of a batch
+    return _in_order(source, source.batches(account, size // min(1 + others, _MAX_SHARES)), account)
 
 
 def _in_order(source: Source, batches: Batches, account: Account) -> Frames:
