@@ -1,6 +1,7 @@
 """The default detector on simulated traffic, whose planted attacks are known."""
 
 import logging
+from copy import copy
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from tests.traffic import REFUSED, connections, hosts, merged
 from vedette import Detector, VedetteError
 from vedette.detector.pipeline import Pipeline
 from vedette.incidents.allow import AllowList
+from vedette.simulate.company.day import Company
 from vedette.simulate.office import office_day
 
 ATTACKS = ("scan", "sweep", "flood", "beacon", "exfiltration", "brute-force")
@@ -178,6 +180,21 @@ def test_splitting_a_cluster_shares_out_its_rows(infected, network):
     sizes = {summary["id"]: summary["size"] for summary in model.describe()}
     assert 0 < sizes[largest["id"]] < largest["size"]
     assert sizes[largest["id"]] + sizes[max(sizes)] == pytest.approx(largest["size"], abs=1)
+
+
+def test_after_a_split_clusters_are_as_large_as_scoring_finds_them():
+    """A SOM's halves take rows from their neighbours."""
+    rows = Company(20, seed=100, rate=0.5).day(0).connections().drop("label").head(3000)
+    trained, grown = Detector.train(rows, network="som"), 0
+    for whole in sorted(trained.describe(), key=lambda summary: -summary["size"])[:8]:
+        model = copy(trained)
+        model.label({whole["id"]: "split"})
+        shown = {
+            summary["id"]: summary["size"] for summary in model.describe() if summary["id"] in model.clusters.trained
+        }
+        assert shown == dict(model.score(rows)["cluster"].value_counts().rows())
+        grown += shown[whole["id"]] + shown[max(shown)] > whole["size"]
+    assert grown
 
 
 def test_a_wrong_label_changes_nothing(baseline):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from vedette.connections import NORMAL
 from vedette.errors import VedetteError
@@ -102,26 +103,57 @@ def _halves(points: np.ndarray, cluster: int) -> np.ndarray:
 def _split_prototype(model: Model, old: int, cluster: int) -> int:
     """Refit one prototype as two on its sample, and return the new one's index."""
     clusters, new = model.clusters, len(model.clusters.owners)
-    places = np.flatnonzero(model.sample["prototype"] == old)
-    rows = model.sample[places]
-    vectors = model.encoder.transform(rows)
-    half = _halves(vectors, cluster)
-    centres = [np.average(vectors[side], axis=0, weights=rows["weight"].filter(side)) for side in (~half, half)]
+    vectors, before = model.encoder.transform(model.sample), model.sample["prototype"].to_numpy()
+    own, weights = vectors[before == old], model.sample["weight"].to_numpy()[before == old]
+    half = _halves(own, cluster)
+    centres = np.array([np.average(own[side], axis=0, weights=weights[side]) for side in (~half, half)])
     floor = clusters.spreads[old].min()  # as the threshold was calibrated with
-    spreads = np.maximum(spreads_around(np.array(centres), vectors, half.astype(int), 0), floor)
-    lows, highs = value_ranges(model.encoder.values(rows), half.astype(int), 2)
-    arrays = {"owners": np.append(clusters.owners, cluster)}
-    for name, pair in (("prototypes", centres), ("spreads", spreads), ("lows", lows), ("highs", highs)):
-        arrays[name] = np.vstack([getattr(clusters, name), pair[1]], dtype=np.float32)
-        arrays[name][old] = pair[0]
-    model.clusters = replace(clusters, **arrays)  # type: ignore[arg-type]
-    model.sample = model.sample.with_columns(model.sample["prototype"].clone().scatter(places[half], new))
+    spreads = np.maximum(spreads_around(centres, own, half.astype(int), 0), floor)
+
+    def with_pair(array: np.ndarray, pair: ArrayLike) -> np.ndarray:
+        array = np.vstack([array, array[old]], dtype=np.float32)
+        array[[old, new]] = pair
+        return array
+
+    prototypes, sides = with_pair(clusters.prototypes, centres), before.copy()
+    sides[before == old] = np.where(half, new, old)
+    after = _refiled(vectors, prototypes, sides, [old, new])
+    lows, highs = value_ranges(model.encoder.values(model.sample), after, new + 1)
+    model.clusters = replace(
+        clusters,
+        owners=np.append(clusters.owners, cluster),
+        prototypes=prototypes,
+        spreads=with_pair(clusters.spreads, spreads),
+        lows=np.minimum(with_pair(clusters.lows, np.inf), lows),
+        highs=np.maximum(with_pair(clusters.highs, -np.inf), highs),
+    )
+    for source, target in sorted(
+        set(zip(before[before != after].tolist(), after[before != after].tolist(), strict=True))
+    ):
+        _move(model, (before == source) & (after == target), source, target)
+    return new
+
+
+def _refiled(vectors: np.ndarray, prototypes: np.ndarray, filed: np.ndarray, pair: list[int]) -> np.ndarray:
+    """Each row's prototype, now that the `pair` has moved. No prototype loses its last rows.
+
+    A SOM's neuron does not lie amid its rows, so the pair can take many from its neighbours, and lose some to them.
+    """
+    closest = nearest(vectors, prototypes)[0]
+    after = np.where(np.isin(filed, pair) | np.isin(closest, pair), closest, filed)
+    while (emptied := ~np.isin(filed, after)).any():
+        after[emptied] = filed[emptied]
+    return after
+
+
+def _move(model: Model, moving: np.ndarray, old: int, new: int) -> None:
+    """Give these rows of the sample to another prototype, and with them their share of the channels."""
+    rows = model.sample.with_columns(half=moving).filter(prototype=old)
+    model.sample = model.sample.with_columns(model.sample["prototype"].clone().scatter(np.flatnonzero(moving), new))
     if isinstance(model, TrafficModel):
-        rows = rows.with_columns(half=half)
         model.channels = limit_channels(_shared_out(model.channels, rows, old, new))
         moved = _shares(model.holdout, rows, old) >= 0.5
         model.holdout = model.holdout.with_columns(prototype=pl.when(moved).then(new).otherwise("prototype"))
-    return new
 
 
 def _shared_out(channels: pl.DataFrame, rows: pl.DataFrame, old: int, new: int) -> pl.DataFrame:
@@ -133,13 +165,14 @@ def _shared_out(channels: pl.DataFrame, rows: pl.DataFrame, old: int, new: int) 
 
 
 def _shares(channels: pl.DataFrame, rows: pl.DataFrame, old: int) -> pl.Series:
-    """How much of each channel goes to the new half of prototype `old`, whose sample is `rows`.
+    """How much of each channel leaves prototype `old`, whose sample is `rows`, with the `half` of those that leaves.
 
     Channels hold no features. One that is not in the sample goes whole, with most of the rows that are most like it.
     """
     share = (pl.col("weight") * pl.col("half")).sum() / pl.sum("weight")
-    shares: list[pl.Series] = []
+    places = np.flatnonzero(channels["prototype"] == old)
+    own, shares = channels["src_id", "dst_id", "port_id"][places], list[pl.Series]()
     for keys in (["src_id", "dst_id", "port_id"], ["dst_id", "port_id"], ["src_id", "port_id"], ["port_id"]):
         known = rows.group_by(keys).agg(share=share.round() if shares else share)
-        shares.append(channels.select(keys).join(known, keys, "left", maintain_order="left")["share"])
-    return channels.select(pl.when(pl.col("prototype") == old).then(pl.coalesce(*shares, 0)).otherwise(0)).to_series()
+        shares.append(own.join(known, keys, "left", maintain_order="left")["share"])
+    return pl.zeros(len(channels), eager=True).scatter(places, pl.select(pl.coalesce(*shares, 0)).to_series())
