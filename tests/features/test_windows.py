@@ -166,3 +166,15 @@ def test_a_night_after_busy_traffic_is_counted_as_a_fresh_start():
     counts = [name for name in COUNTS if name != "burst"]
     assert_frame_equal(result[600:].select(counts), windowed(morning).select(counts))
     assert result["burst"][670:].equals(windowed(morning)["burst"][70:])
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("state", ["SF", "REJ"])
+def test_after_a_gap_a_host_inherits_no_counts_from_the_addresses_beside_it(seed, state, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: seed)
+    scans = [
+        connections(np.arange(50) / 10, src_ip=f"10.0.0.{host}", dst_port=np.arange(1000, 1050), state=state)
+        for host in range(1, 32, 2)
+    ]
+    later = merged(*(connections([7200, 7201, 7202], src_ip=f"10.0.0.{host}", state=state) for host in range(2, 32, 2)))
+    assert_frame_equal(windowed(merged(*scans, later)).tail(len(later))[list(COUNTS)], windowed(later)[list(COUNTS)])

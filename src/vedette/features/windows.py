@@ -174,7 +174,8 @@ def _hash(
     """Each row's key of each kind. Short loops can be vectorised."""
     pairs, sources, ports, targets = keys[PAIR], keys[SOURCE], keys[PORT], keys[TARGET_PORT]
     for row in range(len(src_id)):
-        sources[row] = mix(src_id[row] ^ seed + np.uint64(era[row])) ^ np.uint64(failed[row]) * _FAILED
+        salt = ~mix(seed + np.uint64(era[row]))  # mixed first, or the next era would equal the next address
+        sources[row] = mix(src_id[row] ^ salt) ^ np.uint64(failed[row]) * _FAILED
     for row in range(len(src_id)):
         ports[row] = mix(mix(seed + np.uint64(era[row])) ^ np.uint64(port_id[row]) ^ np.uint64(failed[row]) * _FAILED)
     for row in range(len(src_id)):

@@ -120,7 +120,7 @@ class Parser:
 
     def _trimmed(self, raw: pl.DataFrame, block: bytes) -> pl.DataFrame:
         """People put spaces around a separator. Fields of other kinds lose them as they are checked."""
-        if self.is_native or b" " not in block:
+        if self.is_native or not (b" " in block or b'""' in block or b"''" in block):
             return raw
         texts = {theirs for theirs, entry in self.format.fields.values() if entry.kind == Kind.TEXT}
         return raw.with_columns(raw[name].str.strip_chars(" ").replace("", None) for name in texts)
