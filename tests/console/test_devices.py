@@ -180,6 +180,19 @@ def test_no_two_roles_are_suggested_the_same_name():
     assert role_words.captions(roles) == {1: "Web servers A", 2: "Printers", 3: "Web server B"}
 
 
+@pytest.mark.parametrize(
+    ("caption", "lines"),
+    [
+        ("Domain controllers B", ["Domain", "controllers B"]),
+        ("Directory servers AA", ["Directory", "servers AA"]),
+        ("Printers", ["Printers"]),
+        ("Accounting laptops on the second floor", ["Accounting", "laptops on…"]),
+    ],
+)
+def test_a_role_is_captioned_whole_on_the_map_or_shows_that_it_is_cut(caption, lines):
+    assert role_words.map_lines(caption) == lines
+
+
 def test_naming_a_role_and_a_stale_tab(company, browse, connect):
     page = browse(company, "/devices")
     form = {name: page.locator(f"#roles input[name={name}]").first.input_value() for name in ("role", "shown")}

@@ -52,6 +52,7 @@ def listing(request: PageRequest) -> Response:
         named={role: entry.name for role, entry in named.items()},
         unmatched=[entry.name for entry in names if entry not in named.values()],
         captions=role_words.captions(roles.all),
+        map_lines=role_words.map_lines,
         deeds={role.id: role_words.deeds(role) for role in roles.all},
         editions={role.id: _edition(role) for role in roles.all},
         waiting=[sum(waiting.get(device, 0) for device in mark.devices) for mark in marks],

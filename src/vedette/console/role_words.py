@@ -1,6 +1,7 @@
 """A role in a defender's words, for as long as nobody has named it."""
 
 import re
+import textwrap
 from collections import defaultdict
 from string import ascii_uppercase
 
@@ -37,6 +38,11 @@ def captions(roles: list[Role]) -> dict[int, str]:
         for noun, some in alike.items()
         for place, role in enumerate(some)
     }
+
+
+def map_lines(caption: str) -> list[str]:
+    """As much as a hexagon has room for. Only a name that was typed can be longer, and it then ends in an ellipsis."""
+    return textwrap.wrap(caption, len("controllers A"), max_lines=2, placeholder="…")
 
 
 def _letters(place: int) -> str:
