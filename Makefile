@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/.base
 	$(BIN)/vedette demo
 
+# Hundreds of tests start the command, and would each compile it if no bytecode could be kept.
+# Files go out in their own order: by number of tests, the longest would start last and run alone.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .
