@@ -8,8 +8,9 @@ demo: .venv/.base
 
 # Hundreds of tests start the command, and would each compile it if no bytecode could be kept.
 # Files go out in their own order: by number of tests, the longest would start last and run alone.
+# Three workers keep two cores busy while tests of the sensor wait.
 test: lint
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .
