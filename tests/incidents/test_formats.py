@@ -44,7 +44,7 @@ def outputs(name):
     )
     return [
         *map(form.incident, incidents),
-        *(line for frame in frames for line in bytes(form.rows(frame, False)).decode().splitlines()),
+        *(line for frame in frames for line in b"".join(form.rows(frame, False)).decode().splitlines()),
     ]
 
 
@@ -75,13 +75,13 @@ def test_an_incident_is_one_line_that_says_what_and_why(name, kind):
 @pytest.mark.parametrize("frame", [MIXED, TABLE], ids=["traffic", "table"])
 def test_rows_are_a_line_each_however_they_are_batched(name, frame):
     form = FORMATS[name]
-    whole = bytes(form.rows(frame, True)).decode()
+    whole = b"".join(form.rows(frame, True)).decode()
     assert whole.count("\n") == len(frame) + bool(form.header)
     assert whole.count("3fa2") == len(frame)
-    assert form.rows(frame.clear(), False) == form.rows(pl.DataFrame(), True) == b""
+    assert not b"".join([*form.rows(frame.clear(), False), *form.rows(pl.DataFrame(), True)])
     if frame is MIXED:
         assert whole == "".join(
-            bytes(form.rows(part, not place)).decode() for place, part in enumerate(frame.iter_slices(1))
+            b"".join(form.rows(part, not place)).decode() for place, part in enumerate(frame.iter_slices(1))
         )
 
 
@@ -94,7 +94,7 @@ def test_a_strangers_text_stays_text(name, text):
     written = (
         form.incident(table_incident(text))
         + "\n"
-        + "".join(bytes(form.rows(flagged(rows, text), True)).decode() for rows in (table, traffic))
+        + "".join(b"".join(form.rows(flagged(rows, text), True)).decode() for rows in (table, traffic))
     )
     lines = written.split("\n")[:-1]
     assert len(lines) == 3 + 2 * bool(form.header)
@@ -124,7 +124,7 @@ def test_csv_reads_back():
     assert datetime.fromisoformat(row["start"]).timestamp() == incident.start
     assert (row["sources"].split(), int(row["source_count"])) == (incident.sources, incident.source_count)
     assert [example["src_ip"] for example in json.loads(row["examples"])] == incident.sources[:3]
-    assert pl.read_csv(form.rows(MIXED, True), schema=MIXED.cast({"label": pl.String}).schema).equals(MIXED)
+    assert pl.read_csv(b"".join(form.rows(MIXED, True)), schema=MIXED.cast({"label": pl.String}).schema).equals(MIXED)
 
 
 def test_eve_keeps_to_suricatas_schema():
@@ -171,7 +171,7 @@ def test_ecs_keeps_to_elastics_field_reference():
 @pytest.mark.parametrize("name", ["eve", "ecs"])
 def test_a_connection_is_the_same_event_alone_and_as_an_incident(name):
     for frame in KINDS["mixed"].with_columns(pl.col("ts").dt.truncate("1s")).tail(4).iter_slices(1):
-        alone = dict(leaves(json.loads(bytes(FORMATS[name].rows(flagged(frame), True)))))
+        alone = dict(leaves(json.loads(b"".join(FORMATS[name].rows(flagged(frame), True)))))
         incident = incident_of(frame, id="3fa2", score=1.25, severity=2)
         whole = dict(leaves(json.loads(FORMATS[name].incident(incident))))
         differing = {key for key in alone.keys() & whole.keys() if alone[key] != whole[key]}

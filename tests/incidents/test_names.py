@@ -126,7 +126,7 @@ def test_json_uses_the_standard_fields():
 
 
 def test_each_connection_shows_its_own_names():
-    lines = {name: bytes(FORMATS[name].rows(flagged(NAMED), False)).decode().splitlines() for name in FORMATS}
+    lines = {name: b"".join(FORMATS[name].rows(flagged(NAMED), False)).decode().splitlines() for name in FORMATS}
     assert "10.0.1.21 (laptop) -> 44.201.116.124 (q7x1.duckdns.org) on tcp/443" in lines["text"][1]
     assert lines["text"][1].endswith("Suricata: ET INFO Dynamic DNS")
     assert "10.0.1.21 -> 44.201.116.124 on tcp/443" in lines["text"][3]
@@ -145,7 +145,7 @@ def test_a_strangers_name_stays_text(name):
         rows = calls([text], **dict.fromkeys(("src_name", "user_agent", "http_method", "ids_alert"), pl.lit(text)))
         lines = [
             FORMATS[name].incident(*enriched([built(rows)])),
-            bytes(FORMATS[name].rows(flagged(rows), False)).decode()[:-1],
+            b"".join(FORMATS[name].rows(flagged(rows), False)).decode()[:-1],
         ]
         assert all(map(str.isprintable, lines))
         if name == "csv":

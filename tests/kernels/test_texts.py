@@ -34,11 +34,11 @@ SHAPES = {
 @pytest.mark.parametrize("kernel_rows", [0, 10**9])
 def test_lines_are_those_that_python_joins(shape, kernel_rows, monkeypatch):
     monkeypatch.setattr("vedette.alerts.lines.KERNEL_ROWS", kernel_rows)
-    column = SHAPES[shape](pl.Series(texts(5000)))
+    column = SHAPES[shape](pl.Series(texts(20_000)))
     numbers = pl.int_range(len(column), eager=True)
     expected = "".join(f"<{text or ''}|{number}>\n" for number, text in enumerate(column))
-    assert bytes(lines(["<", column, "|", numbers, ">"], len(column))) == expected.encode()
-    assert bytes(lines(["the same", column[:1].fill_null("")], 3)).count(b"the same") == 3
+    assert b"".join(lines(["<", column, "|", numbers, ">"], len(column))) == expected.encode()
+    assert b"".join(lines(["the same", column[:1].fill_null("")], 3)).count(b"the same") == 3
 
 
 def test_a_column_of_another_length_is_refused():

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 import polars as pl
 
-from vedette.alerts.cells import NOT_PLAIN, by_second, condensed, is_text, rewritten
-from vedette.alerts.lines import Piece, unless_null
+from vedette.alerts.cells import NOT_PLAIN, condensed, is_text, rewritten
+from vedette.alerts.lines import Piece, Times, iso_times, unless_null
 from vedette.connections import SECOND, WITH_PORTS
 from vedette.incidents.capture_filter import capture_filter
 from vedette.incidents.incident import UNUSUAL, Incident
@@ -95,6 +95,7 @@ class Event:
         score, proto, start = pl.col("score"), pl.col("proto"), pl.col("ts")
         facts = {name: pl.col(name) for name in _OUTCOME}
         facts["severity"] = severity(score, pl.col("verdict"), pl.lit(1))
+        times: dict[str, Times] = {}
         if is_traffic(frame):
             facts |= {name: pl.col(name) for name in (*_ENDS, "src_packets", "dst_packets") if name in frame}
             facts |= {name: pl.when(proto.is_in(WITH_PORTS)).then(name) for name in ("src_port", "dst_port")}
@@ -102,20 +103,15 @@ class Event:
                 "icmp_type": pl.when(proto == "icmp").then("src_port"),
                 "ipv6": pl.col("src_ip").str.contains(":", literal=True),
             }
-            facts["time"] = facts["start"] = pl.lit(iso_times(frame["ts"]))
+            times["time"] = times["start"] = iso_times(frame["ts"])
             if "duration" in frame:
                 microseconds = (pl.col("duration") * SECOND).round().cast(pl.Int64, strict=False)
-                facts |= {
-                    "end": pl.lit(iso_times(frame.select(start + pl.duration(microseconds=microseconds)).to_series())),
-                    "nanoseconds": microseconds * 1000,
-                }
-        details = {
-            column.name: column
-            for column in frame
-            if column.name not in facts and not (column.name == "ts" and "start" in facts)
-        }
+                times["end"] = iso_times(frame.select(start + pl.duration(microseconds=microseconds)).to_series())
+                facts["nanoseconds"] = microseconds * 1000
+        taken = {*facts, *times, *["ts"] * bool(times)}
+        details = {column.name: column for column in frame if column.name not in taken}
         names = {name: frame[name] for name in _NAMES if name in frame and is_traffic(frame)}
-        columns: dict[str, Any] = frame.lazy().select(**facts).collect().to_dict() | names
+        columns: dict[str, Any] = frame.lazy().select(**facts).collect().to_dict() | names | times
         return cls(**columns, details=details)
 
 
@@ -244,7 +240,7 @@ def json_pieces(tree: dict[str, Any]) -> list[Piece]:
     return _pieces(_pruned(tree))
 
 
-def _pieces(tree: Any) -> list[Piece]:
+def _pieces(tree: Any, *, as_text: bool = False) -> list[Piece]:
     """JSON as a flat run of constants and columns, so that each line is put together only once."""
     if isinstance(tree, dict):
         pieces: list[Piece] = []
@@ -256,7 +252,9 @@ def _pieces(tree: Any) -> list[Piece]:
             pieces += unless_null(*member) if gaps else member
         return [*pieces, "}"]
     if isinstance(tree, list) and isinstance(tree[0], pl.Series):
-        return ["[", *_pieces(tree[0]), "]"]
+        return ["[", *_pieces(tree[0], as_text=True), "]"]
+    if isinstance(tree, Times):
+        return ['"', *tree.pieces, '"']
     if not isinstance(tree, pl.Series):
         return [json_line(tree)]
     column = condensed(tree)
@@ -264,14 +262,14 @@ def _pieces(tree: Any) -> list[Piece]:
         column = column if is_text(column) else column.cast(pl.String)
         column = rewritten(column, rf'["\\]|{NOT_PLAIN}', lambda text: json.dumps(text)[1:-1])
     value = column.cast(pl.String).item() if len(column) < len(tree) else column
-    return [value] if is_bare else ['"', value, '"']
+    return [value] if is_bare and not as_text else ['"', value, '"']
 
 
 def _gaps(value: Any) -> float:
     """The share of the rows that lack a value."""
     if isinstance(value, dict):  # an object with one member is missing where that is
         return _gaps(*value.values()) if len(value) == 1 else 0
-    column = value[0] if isinstance(value, list) else value
+    column = value[0] if isinstance(value, list) else value.values if isinstance(value, Times) else value
     return column.null_count() / len(column) if isinstance(column, pl.Series) else 0
 
 
@@ -287,11 +285,6 @@ def _pruned(tree: Any) -> Any:
     if isinstance(tree, pl.Series) and tree.dtype.is_float():
         return tree.set(tree.is_finite().not_().fill_null(False), None)
     return None if isinstance(tree, float) and not math.isfinite(tree) else tree
-
-
-def iso_times(times: pl.Series) -> pl.Series:
-    fraction = (times.dt.epoch("us") % SECOND + SECOND).cast(pl.String).str.slice(1)
-    return by_second(times, "%Y-%m-%dT%H:%M:%S.") + fraction
 
 
 def _zoned(time: Any, zone: str) -> Any:
@@ -316,9 +309,9 @@ def _apply(function: Callable[..., Any], *values: Any) -> Any:
 
 
 def _strings(value: Any) -> list[Any]:
-    """EVE's metadata holds only lists of strings."""
+    """EVE's metadata holds only lists of strings. A Series in a list is written as one."""
     if isinstance(value, pl.Series):
-        return [value.cast(pl.String)]
+        return [value]
     return [
         item if isinstance(item, str) else json_line(item) for item in (value if isinstance(value, list) else [value])
     ]

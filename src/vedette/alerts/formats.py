@@ -10,7 +10,7 @@ import polars as pl
 
 from vedette.alerts import events
 from vedette.alerts.cells import NOT_PLAIN, by_second, rewritten, safe_cell, spreadsheet_safe
-from vedette.alerts.lines import Piece, lines, unless_null
+from vedette.alerts.lines import Lines, Piece, iso_times, lines, unless_null
 from vedette.connections import WITH_PORTS
 from vedette.incidents import wording
 from vedette.incidents.capture_filter import capture_filter
@@ -26,7 +26,7 @@ class Format(Protocol):
     def incident(self, incident: Incident) -> str:
         """One line, without a newline."""
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
+    def rows(self, frame: pl.DataFrame, first: bool) -> Lines:
         """A line for each row, each with its newline. The `first` rows of an output bring their own header.
 
         The frame has a source's columns, then `verdict`, `score`, `incident` and `reason`.
@@ -46,9 +46,9 @@ class Text:
         )  # fmt: skip
         return printable("  ".join(filter(None, parts)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
+    def rows(self, frame: pl.DataFrame, first: bool) -> Lines:
         if frame.is_empty():
-            return b""
+            return []
         frame = pl.DataFrame([rewritten(column, NOT_PLAIN, printable) for column in frame])
         score = frame["score"].cast(pl.Float64).round(2)
         outcome: list[Piece] = [frame["incident"], "  ", frame["verdict"], "  score ", score]
@@ -86,14 +86,14 @@ class Csv:
         cells, at = [_cell(values[name]) for name in self._COLUMNS], self._COLUMNS.index("cluster")
         return _csv_line([*cells[:at], ""]), _csv_line(["", *cells[at + 1 :]])
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
+    def rows(self, frame: pl.DataFrame, first: bool) -> Lines:
         frame = spreadsheet_safe(frame)
         if events.is_traffic(frame):  # as Polars would write them, in a third of its time
-            frame = frame.with_columns_seq(ts=events.iso_times(frame["ts"]) + "+0000")
+            frame = frame.with_columns_seq(ts=pl.concat_str(map(pl.lit, (iso_times(frame["ts"]) + "+0000").pieces)))
         if not frame.width:
-            return b""
+            return []
         frame.write_csv(stream := io.BytesIO(), include_header=first)
-        return stream.getvalue()
+        return [stream.getbuffer()]
 
 
 @dataclass
@@ -104,8 +104,8 @@ class Json:
     def incident(self, incident: Incident) -> str:
         return events.json_line(self.layout(events.Event.of_incident(incident)))
 
-    def rows(self, frame: pl.DataFrame, first: bool) -> bytes | memoryview:
-        return lines(events.json_pieces(self.layout(events.Event.of_rows(frame))), len(frame)) if len(frame) else b""
+    def rows(self, frame: pl.DataFrame, first: bool) -> Lines:
+        return lines(events.json_pieces(self.layout(events.Event.of_rows(frame))), len(frame)) if len(frame) else []
 
 
 FORMATS: dict[str, Format] = {"text": Text(), "csv": Csv(), "eve": Json(events.eve), "ecs": Json(events.ecs)}

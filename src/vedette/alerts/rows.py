@@ -26,4 +26,5 @@ def row_lines(rows: pl.DataFrame) -> str:
         details += [[rows["duration"].round(3), " s"]] if "duration" in rows else []
         if "src_bytes" in rows and "dst_bytes" in rows:
             details += [[rows["src_bytes"], " bytes out, ", rows["dst_bytes"], " back"]]
-    return str(lines(pieces + [piece for each in details for piece in unless_null("  ", *each)], len(rows)), "utf-8")
+    pieces += [piece for each in details for piece in unless_null("  ", *each)]
+    return b"".join(lines(pieces, len(rows))).decode()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from vedette.alerts.formats import Format as AlertWriter
+    from vedette.alerts.lines import Lines
     from vedette.detector.pipeline import Pipeline
     from vedette.sources.reading import Input
 
@@ -127,7 +129,7 @@ def detect(
             write = stack.enter_context(write_atomically(output)).write if output else display.emit
         stack.enter_context(display.reading(source))
 
-        def texts() -> Iterator[Callable[[], bytes | memoryview]]:
+        def texts() -> Iterator[Callable[[], "Lines"]]:
             """The output in pieces, each yet to be put into words."""
             nonlocal incidents, rows
             headed = False
@@ -137,14 +139,14 @@ def detect(
                     headed = True
                 elif not each and step.closed:
                     header = [form.header] if form.header and not headed else []
-                    yield "\n".join([*header, *map(form.incident, enriched(step.closed, owners)), ""]).encode
+                    yield partial(_encoded, *header, *map(form.incident, enriched(step.closed, owners)))
                     headed = True
                 incidents, rows = incidents + len(step.closed), rows + len(step.flagged)
             if form.header and not (headed or each or state):
-                yield (form.header + "\n").encode
+                yield partial(_encoded, form.header)
 
         # With a state, the model may change between steps.
-        for text in in_parallel(call, texts()) if each and not state else map(call, texts()):
+        for text in chain.from_iterable(in_parallel(call, texts()) if each and not state else map(call, texts())):
             write(text)
     for line in account.lines()[1:]:
         display.say(line)
@@ -154,7 +156,9 @@ def detect(
         raise Exit(ALERTED)
 
 
-def _flagged_lines(
-    form: "AlertWriter", pipeline: "Pipeline", flagged: "pl.DataFrame", first: bool
-) -> bytes | memoryview:
+def _encoded(*lines: str) -> "Lines":
+    return ["\n".join([*lines, ""]).encode()]
+
+
+def _flagged_lines(form: "AlertWriter", pipeline: "Pipeline", flagged: "pl.DataFrame", first: bool) -> "Lines":
     return form.rows(pipeline.each(flagged), first)

@@ -5,6 +5,7 @@ longer one, the second word holds the number of a buffer and a place in that. Se
 the Arrow Columnar Format.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import nanoarrow
@@ -18,6 +19,7 @@ from vedette.kernels.jit import helper, kernel
 from vedette.kernels.words import word_inside
 
 _MAX_INLINE = 12
+_ROWS_AT_ONCE = 8192
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(0xFFFFFFFF)
 
 
@@ -38,14 +40,26 @@ def from_ascii(text: np.ndarray, offsets: np.ndarray) -> pl.Series:
     return pl.Series(array) + ""  # a copy, since Polars' threads would need the GIL to free the original
 
 
-def interleaved(columns: list[pl.Series], count: int) -> np.ndarray:
-    """The bytes of `count` rows, one row after another. A column of one text stands for that in every row."""
-    lengths = np.array(list(map(len, columns)))
-    assert np.isin(lengths, (1, count)).all()  # or the kernel would write past the end
-    size = sum(int(column.str.len_bytes().cast(pl.Int64).sum()) * count // len(column) for column in columns)
-    text, steps = np.empty(size, np.uint8), (lengths > 1).astype(np.int64)
-    _interleave(*views_of(pl.concat(columns)), np.cumsum(lengths) - lengths, steps, count, text)
-    return text
+def interleaved(columns: list[pl.Series], count: int) -> Iterator[memoryview]:
+    """The bytes of `count` rows, one row after another. A column of one text stands for that in every row.
+
+    They are put together a few rows at a time, as they are asked for, and so are written out while still in the cache.
+    """
+    assert all(len(column) in (1, count) for column in columns)  # or the kernel would write past the end
+    views, buffers = zip(*map(views_of, columns), strict=True)
+    steps, addresses = np.array([len(column) > 1 for column in columns], np.int64), np.concatenate(buffers)
+    first_buffers = np.cumsum([0, *map(len, buffers)])
+
+    def joined(top: int) -> memoryview:
+        rows = min(count - top, _ROWS_AT_ONCE)
+        own = np.concatenate([each[top : top + rows] if len(each) > 1 else each for each in views])
+        firsts = np.append(0, np.cumsum(np.where(steps, rows, 1)))[:-1]
+        lengths = own[:, 0] & _LOW_HALF
+        text = np.empty(int(lengths.sum()) + int(lengths[firsts[steps == 0]].sum()) * (rows - 1), np.uint8)
+        _interleave(own, addresses, first_buffers, firsts, steps, rows, text)
+        return text.data
+
+    return map(joined, range(0, count, _ROWS_AT_ONCE))
 
 
 def _array_at(typing_context: Any, address: Any, length: Any) -> Any:
@@ -97,11 +111,12 @@ def first_words(text: np.ndarray) -> tuple[np.uint64, np.uint64]:
 
 @kernel(_nrt=False)
 def _interleave(
-    views: np.ndarray, buffers: np.ndarray, firsts: np.ndarray, steps: np.ndarray, count: int, text: np.ndarray
-) -> None:
+    views: np.ndarray, buffers: np.ndarray, first_buffers: np.ndarray, firsts: np.ndarray, steps: np.ndarray,
+    count: int, text: np.ndarray,
+) -> None:  # fmt: skip
     at = 0
     for row in range(count):
         for column in range(len(firsts)):
-            part = text_at(views, buffers, firsts[column] + row * steps[column])
+            part = text_at(views, buffers[first_buffers[column] :], firsts[column] + row * steps[column])
             copy_text(text, at, part)
             at += len(part)
