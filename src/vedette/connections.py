@@ -117,6 +117,12 @@ def filled(column: pl.Series, value: Any) -> pl.Series:
     return column.fill_null(value) if column.has_nulls() else column
 
 
+def is_constant(column: pl.Series) -> bool:
+    """Whether all values are the same. In a scan or a flood, most columns are so."""
+    first = column.head(1)
+    return first.equals(column.tail(1)) and column.eq_missing(first).all()
+
+
 def places_of(chosen: pl.Series) -> np.ndarray:
     """As `arg_true`, but ten times as fast."""
     return np.flatnonzero(filled(chosen, False).to_numpy())

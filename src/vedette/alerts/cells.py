@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from vedette.connections import is_constant
 from vedette.text import FORMULA_START, printable
 
 NOT_PLAIN = "[^ -~]"  # anything but printable ASCII
@@ -15,9 +16,8 @@ def is_text(column: pl.Series) -> bool:
 
 
 def condensed(column: pl.Series) -> pl.Series:
-    """Just the first value, if all are the same. In a scan or a flood, most columns are so."""
-    first = column.head(1)
-    return first if first.equals(column.tail(1)) and column.eq_missing(first).all() else column
+    """Just the first value, if all are the same."""
+    return column.head(1) if is_constant(column) else column
 
 
 def by_second(times: pl.Series, form: str) -> pl.Series:

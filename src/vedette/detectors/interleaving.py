@@ -38,7 +38,8 @@ class Interleaver:
         if len(lookups):
             self._supplied_until = int(np.median(start_times(lookups[-9:]))) + DAY
         if len(lookups := lookups.filter(~pl.col("dst_port").is_in(_LOCAL_PORTS))):
-            self._waiting = pl.concat([self._waiting, lookups.drop("answers", strict=False)], how="diagonal_relaxed")
+            waiting = [self._waiting, lookups.drop("answers", strict=False)]
+            self._waiting = pl.concat(waiting, how="diagonal_relaxed", rechunk=True)
 
     def merge(self, rows: pl.DataFrame, home: Home, *, wait: bool = True) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The rows, and the lookups whose turn has come as rows too. `turn` orders them all.

@@ -64,13 +64,14 @@ class IncidentBuilder:
         ids = dict(self.kept.select("group", "incident").unique().iter_rows()) if len(self.kept) else {}
         firsts = flagged.filter(pl.col("group").is_first_distinct() & ~pl.col("group").is_in(list(ids)))
         ids |= {first["group"]: _identity(first) for first in firsts.iter_rows(named=True)}
-        incident = pl.col("group").replace_strict(ids, return_dtype=pl.String)
-        self.kept = _stack(self.kept, flagged.with_columns(pl.col("verdict").fill_null(UNUSUAL), incident=incident))
+        flagged = flagged.with_columns_seq(incident=pl.col("group").replace_strict(ids, return_dtype=pl.String))
+        named = flagged.with_columns_seq(pl.col("verdict").fill_null(UNUSUAL))
+        self.kept = _stack(self.kept, self._thin(named) if len(named) > _SPARE_ROWS else named)
         if len(self.kept) > 2 * self._thinned + _SPARE_ROWS:
             self.thin()
         verdicts = {name: kind.verdict for name, kind in self.kinds.items()}
         behaviour = pl.col("behaviour").replace(verdicts) if "behaviour" in flagged else pl.lit(None)
-        return flagged.with_columns(verdict=pl.coalesce("verdict", behaviour, pl.lit(UNUSUAL)), incident=incident)
+        return flagged.with_columns_seq(verdict=pl.coalesce("verdict", behaviour, pl.lit(UNUSUAL)))
 
     def thin(self) -> None:
         """Keep of each open incident only the rows that its summary needs."""

@@ -85,7 +85,10 @@ def sample(rows: pl.DataFrame) -> pl.DataFrame:
     own = rows.filter(own_score >= WEAK).with_columns(
         opens=None, finding=own_finding(), score=own_score, amount=None, rare=False
     )
-    found = pl.concat([shown[columns], own[columns]], how="vertical_relaxed")
+    return pl.concat([_spanning(shown[columns]), _spanning(own[columns])], how="vertical_relaxed")
+
+
+def _spanning(found: pl.DataFrame) -> pl.DataFrame:
     picks = Picks(*found["group", "finding", "opens"])
     distinct = ("who", "whom", "source_network", "target_network", "dst_port", "proto", "direction", "rare")
     places = [picks.distinct(found[name], MAX_NAMED + 1) for name in distinct]

@@ -3,15 +3,21 @@
 import numpy as np
 import polars as pl
 
+from vedette.connections import is_constant
 from vedette.kernels.index import combine, distinct_keys, distinct_rows, hashes
 from vedette.kernels.jit import kernel
+
+_MANY = 4096  # rows, past which it pays to look for a short cut
 
 
 class Picks:
     """Rows that agree in all the `keys` are a group. Each method gives places among the rows."""
 
     def __init__(self, *keys: pl.Series) -> None:
-        self.first, self._groups = distinct_rows(*keys)
+        if varying := [key for key in keys if len(key) <= _MANY or not is_constant(key)]:
+            self.first, self._groups = distinct_rows(*varying)
+        else:
+            self.first, self._groups = np.zeros(1, np.uint32), np.zeros(len(keys[0]), np.uint32)
 
     def head(self, count: int) -> np.ndarray:
         return self._limited(np.arange(len(self._groups), dtype=np.uint32), count)
@@ -21,9 +27,15 @@ class Picks:
 
     def distinct(self, column: pl.Series, count: int) -> np.ndarray:
         """The first row with each of the first `count` values, of which null is one."""
-        if column.null_count() == len(column):
+        if column.null_count() == len(column) or (len(column) > _MANY and is_constant(column)):
             return self.first
-        return self._limited(distinct_keys(combine(hashes(column), self._groups))[0], count)
+
+        def among(rows: int) -> np.ndarray:
+            return self._limited(distinct_keys(combine(hashes(column.head(rows)), self._groups[:rows]))[0], count)
+
+        if len(column) > _MANY >= (room := count * len(self.first)) and len(early := among(_MANY)) == room:
+            return early
+        return among(len(column))
 
     def extremes(self, column: pl.Series) -> np.ndarray:
         """The first row with the lowest value, and the first with the highest. Nulls are skipped."""
