@@ -128,6 +128,7 @@ def main():
         "`detect`, the same in plain text": (run, logs),
         "`train`, gzipped": (Detector.train, archive),
         "`hunt`, gzipped": (hunt, archive),
+        "`hunt`, its conn.log alone, of which workers make summaries": (hunt, sorted(archive.glob("conn.*"))),
         "`hunt`, a capture": (hunt, packets),
         "`hunt`, nfcapd files": (hunt, netflow(packets)),
     }

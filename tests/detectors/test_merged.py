@@ -22,3 +22,13 @@ def test_batches_merge_as_polars_groups_them(count, hold):
         merged.add(batch)
     expected = rows.group_by("host", "port", maintain_order=True).agg(pl.sum("rows"), pl.max("days", "amount", "seen"))
     assert_frame_equal(merged.frame(), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("size", [1, 7, 600])
+def test_what_a_bound_keeps_does_not_depend_on_the_batches(size):
+    """The key that is commonest in the end is the rarer one for most of the way."""
+    rows = pl.DataFrame({"key": [0] * 200 + [1] * 400, "count": 1})
+    busiest = Merged(["key"], ["count"], bound=lambda rows: rows.top_k(1, by="count"))
+    for part in rows.iter_slices(size):
+        busiest.add(part)
+    assert busiest.frame().rows() == [(1, 400)]

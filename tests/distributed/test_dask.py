@@ -19,12 +19,14 @@ from vedette import Detector, read
 from vedette.cluster import jobs
 from vedette.detector.hunting import hunted
 from vedette.detector.pipeline import Pipeline
+from vedette.detectors import channel_counts
 from vedette.distributed import reader, workers
 from vedette.errors import VedetteError
+from vedette.features.traffic import has_failed
 from vedette.simulate.capture import write_capture
 from vedette.simulate.company.attacks.catalog import ATTACKS
 from vedette.simulate.company.day import Company
-from vedette.simulate.zeek import write_zeek_folder
+from vedette.simulate.zeek import write_zeek_folder, write_zeek_log
 
 DASK = Path(sys.executable).with_name("dask")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -44,8 +46,10 @@ def folder(tmp_path_factory):
     for log in (folder / "logs" / "0").iterdir():
         log.with_suffix(".log.gz").write_bytes(gzip.compress(log.read_bytes(), 1))
         log.unlink()
-    for kind in ("captures", "netflow"):
+    for kind in ("captures", "netflow", "unnamed"):
         (folder / kind).mkdir()
+    for number, day in enumerate(days):
+        write_zeek_log(day.connections(names=False), folder / "unnamed" / f"{number}.log")
     for number, rows in enumerate(days[0].connections(names=False).iter_slices(4000)):
         nfdump_csv(rows, folder / "netflow" / f"{number}.csv")
     brief = days[0].records.filter(pl.col("src_packets") + pl.col("dst_packets") < 30)
@@ -86,7 +90,7 @@ def test_the_model_is_that_of_a_single_process(cluster, folder, tmp_path):
     assert (tmp_path / "shared").read_bytes() == (folder / "model").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["captures", "netflow"])
+@pytest.mark.parametrize("kind", ["captures", "netflow", "unnamed"])
 def test_a_hunt_finds_what_a_single_process_does(cluster, folder, kind):
     client, alone, source = cluster[0], read(folder / kind), read(folder / kind)
     before = tasks_done(client)
@@ -98,6 +102,16 @@ def test_a_hunt_finds_what_a_single_process_does(cluster, folder, kind):
 
 def tasks_done(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_workers_make_the_summaries_of_logs_without_names(cluster, folder, monkeypatch):
+    here = []
+    monkeypatch.setattr(channel_counts, "has_failed", lambda rows: here.append(len(rows)) or has_failed(rows))
+    with jobs.shared(cluster[0].scheduler.address, source := read(folder / "unnamed")), hunted(source) as found:
+        assert found.findings
+    assert not here
+    with hunted(read(folder / "unnamed")):
+        assert sum(here) == source.account.rows
 
 
 def test_a_worker_killed_in_the_middle_of_a_file_changes_nothing(cluster, folder, monkeypatch):

@@ -5,12 +5,14 @@ import pickle
 import time
 from functools import partial
 
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 from tests.sources.writers import WRITERS
 from vedette import read
 from vedette.connections import Traffic
+from vedette.detectors.channel_counts import summary
 from vedette.distributed import reader, tasks
 from vedette.errors import VedetteError
 from vedette.simulate.capture import write_capture
@@ -18,6 +20,7 @@ from vedette.simulate.company.day import Company
 from vedette.simulate.office import office_day
 from vedette.simulate.zeek import write_zeek_folder, write_zeek_log
 from vedette.sources import ordering, streams
+from vedette.sources.summarising import Summaries
 
 
 class Inline:
@@ -92,6 +95,22 @@ def test_overlapping_shuffled_and_damaged_files(tmp_path, rows, forgetful):
     compress(tmp_path / "b.log.gz")
     write_zeek_log(rows[3::4].sample(fraction=1, shuffle=True, seed=0), tmp_path / "c.log")
     assert max(request.start for request in check(tmp_path, forgetful=forgetful, since=rows["ts"][500])) > 1
+
+
+@pytest.mark.parametrize("forgetful", [False, True])
+def test_summaries_are_those_of_a_single_process(tmp_path, rows, forgetful, monkeypatch):
+    monkeypatch.setattr("vedette.sources.source._SMALL_BYTES", 0)
+    write_zeek_log(rows[::2], tmp_path / "a.log")
+    spoil(tmp_path / "a.log", range(1200, 1240))
+    write_zeek_log(rows[1::2], tmp_path / "b.log")
+    alone, together, workers = [], [], Inline(forgetful)
+    for source, made in ((read(tmp_path), alone), (shared(tmp_path, workers=workers), together)):
+        list(source.traffic(summaries=Summaries(summary, made.append)))
+        assert sum(part["connections"].sum() for part in made) == source.account.rows
+    assert len(alone) > 2
+    totals = (pl.concat(made).group_by(pl.exclude("connections")).sum() for made in (together, alone))
+    assert_frame_equal(*totals, check_row_order=False)
+    assert all(len(frames) == 2 for frames in tasks.read_chunk(tasks.RELEASE, pickle.dumps(workers.submitted[0]))[0])
 
 
 def test_names_from_logs_and_captures(tmp_path):

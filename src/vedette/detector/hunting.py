@@ -6,38 +6,39 @@ the same pipeline as `detect`.
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import Traffic
 from vedette.detector.pipeline import Pipeline
 from vedette.detector.spool import Spool, spooled
+from vedette.detectors.channel_counts import ChannelCounts, summary
 from vedette.detectors.device_views import DeviceViews
-from vedette.detectors.learning import BaselineLearner
 from vedette.errors import VedetteError
-from vedette.features.clock import COLUMNS, Clock
 from vedette.features.extract import Extractor
-from vedette.features.home import Home
+from vedette.features.home import FIRST_ROWS, Home
 from vedette.incidents.allow import AllowList
 from vedette.incidents.incident import SEVERITIES, Incident
 from vedette.model.data import Model, TrafficModel
 from vedette.model.untrained import untrained_model
 from vedette.names.threats import ThreatList
 from vedette.sources.reading import Input, as_input
+from vedette.sources.summarising import Summaries
 from vedette.text import counted
 from vedette.threads import ahead
 
 NEAR_MISS = 0.6  # the least score that is shown
 INFO = "info"
 _MAX_HOSTS = 5  # with more, a finding is listed once, and not under each device
+_MAX_EARLY_LOOKUPS = 3_000_000  # that wait for enough connections to tell which addresses are inside
 
 _log = logging.getLogger("vedette")
 
@@ -103,9 +104,11 @@ def hunted(
     if model and not model.on_traffic:
         raise model.mismatch(source.name, "judge")
     with spooled() as spool:
-        batches, alone = ahead(spool.fill(source.traffic(partial=True, community_id=False))), model is None
-        if not isinstance(model, TrafficModel):
-            model, batches = from_itself(batches, source, home), ahead(spool)
+        alone = model is None
+        if isinstance(model, TrafficModel):
+            batches = ahead(spool.fill(source.traffic(partial=True, community_id=False)))
+        else:
+            model, batches = from_itself(source, spool, home, partial=True), ahead(spool)
         if why := DeviceViews.off_because(model):
             _log.warning("With this model the behaviours are off: %s. Leave it out to hunt for them.", why)
         model, settings = copy(model), model.settings.get(DeviceViews.name, {})
@@ -118,18 +121,24 @@ def hunted(
         yield Hunt(_ranked(incidents), spool, model, alone, spool.failure)
 
 
-def from_itself(batches: Iterator[Traffic], source: Input, home: Home | None) -> TrafficModel:
-    clock, learner = Clock(Account()), BaselineLearner({}, {}, source.account, roles=None)
-    learner.home, first = home, pl.DataFrame()
-    for rows, lookups in batches:
-        if lookups is not None:
-            learner.add_lookups(lookups)
-        if len(rows):
-            rows = (rows.filter(~pl.col("partial")) if "partial" in rows else rows).drop("label")
-            learner.add(rows.with_columns_seq(map(pl.Series, COLUMNS, clock.add(rows))))
-            first = first if len(first) else rows.head(1)
-    model = untrained_model(Extractor(home, Account()).add(first), learner.guess_home(), source.format)
-    model.baselines[DeviceViews.name] = learner.baseline(model.home)
+def from_itself(source: Input, spool: Spool, home: Home | None, *, partial: bool = False) -> TrafficModel:
+    """Read the source into the spool, and make a model whose baseline is that traffic's own."""
+    made, first = deque[pl.DataFrame](), list[pl.DataFrame]()
+    traffic = source.traffic(partial=partial, community_id=False, summaries=Summaries(summary, made.append))
+    batches, lookups = ahead(spool.fill(traffic)), 0
+    for rows, asked in batches:
+        first += [rows.filter(~pl.col("partial")) if "partial" in rows else rows] if len(rows) else []
+        lookups += 0 if asked is None else len(asked)
+        if sum(map(len, first)) >= (1 if home else FIRST_ROWS) or lookups > _MAX_EARLY_LOOKUPS:
+            break
+    counts = ChannelCounts(home or Home.guess(first), {}, source.account)
+    first.clear()
+    for _ in chain(batches, [None]):
+        while made:
+            counts.add(made.popleft())
+    example = next(rows.head(1).drop("label") for rows, _ in spool if len(rows))
+    model = untrained_model(Extractor(home, Account()).add(example), counts.home, source.format)
+    model.baselines[DeviceViews.name] = counts.baseline()
     model.settings[DeviceViews.name] = {"hunting": True}
     return model
 

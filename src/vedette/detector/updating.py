@@ -28,12 +28,13 @@ def unreported(source: Input, model: TrafficModel, *, labels: bool) -> Iterator[
         raise VedetteError("this model is still building its first baseline with --learn; train a new one, or wait")
     with spooled() as spool:
         reported = Reported()
-        batches = ahead(spool.fill(source.traffic(community_id=False)))
         baseline = Baseline(**model.baselines.get(DeviceViews.name, {}))
         if DeviceViews.name not in model.baselines and model.budget.incidents_per_day:  # so `hunt` must do
-            model, hunting = copy(model), from_itself(batches, source, model.home)
+            model, hunting = copy(model), from_itself(source, spool, model.home)
             model.baselines, model.settings = model.baselines | hunting.baselines, model.settings | hunting.settings
             batches = ahead(spool)
+        else:
+            batches = ahead(spool.fill(source.traffic(community_id=False)))
         pipeline = Pipeline(model)
         if isinstance(detector := pipeline.detectors.get(DeviceViews.name), DeviceViews) and len(baseline.channels):
             detector.views.observer = lambda _, measured: reported.add_suspects(
@@ -55,7 +56,7 @@ def unconfirmed(source: Input, model: TrafficModel, *, labels: bool) -> Iterator
     """The source's traffic without the attacks that the model's true verdicts cover."""
     with spooled() as spool:
         reported = Reported()
-        hunting = from_itself(ahead(spool.fill(source.traffic(community_id=False))), source, model.home)
+        hunting = from_itself(source, spool, model.home)
         hunting.rules = model.rules
         # The old baseline may have learned the attack, and `hunt` lacks what only a baseline shows, so both look.
         supplied = set(next(rows.columns for rows, _ in spool if len(rows)))

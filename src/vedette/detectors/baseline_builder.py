@@ -62,12 +62,11 @@ class BaselineBuilder:
         self._scores: list[pl.DataFrame] = []
         self._slots: set[int] = set()
 
-    def add(self, *batches: pl.DataFrame, amounts: bool = True, held_out: bool = False) -> None:
-        """Without `amounts`, only who talked to whom is learned."""
-        found, describe = [], self.views.describe if amounts else self.views.with_parties
-        for rows in (describe(rows) for rows in batches if len(rows)):
+    def add(self, *batches: pl.DataFrame, held_out: bool = False) -> None:
+        found = []
+        for rows in (self.views.describe(rows) for rows in batches if len(rows)):
             self.count(rows.select(*COUNTED, connections=1).filter(~rows["partial"]))
-            for behaviour, measured in self.views.measure(rows) if amounts else ():
+            for behaviour, measured in self.views.measure(rows):
                 self.add_amounts(amounts_of(behaviour, measured))
                 self.evidence.add(behaviour, measured)
                 found += [self.views.score(behaviour, measured)] if held_out else []
@@ -204,7 +203,8 @@ def _ranks(texts: pl.Series) -> pl.Series:
 
 def _activities(used: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Each device's peers, by what it does with them."""
-    used = used[distinct_rows(*used["device", "destination", "service", "kind"])[0]].filter(pl.col("kind") != "probe")
+    used = used[distinct_rows(*used["device", "destination", "dst_ip", "direction", "service", "kind"])[0]]
+    used = used.filter(pl.col("kind") != "probe")
     service = pl.col("service").cast(pl.String)
     yield used.filter(pl.col("kind") != "inbound").select(
         "device", activity=pl.format("{} {}", "kind", service), peer="destination"

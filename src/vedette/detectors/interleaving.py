@@ -15,6 +15,10 @@ MAX_WAITING = 1_000_000  # lookups; more go ahead of their turn
 _LOCAL_PORTS = [137, 5353, 5355]  # NetBIOS, multicast DNS and LLMNR, which never leave the network
 
 
+def unicast(lookups: pl.DataFrame) -> pl.DataFrame:
+    return lookups.filter(~pl.col("dst_port").is_in(_LOCAL_PORTS))
+
+
 def as_connections(asked: pl.DataFrame, model: TrafficModel) -> pl.DataFrame:
     """Lookups with the columns that incidents read: each feature that they lack is 0, and so is their score."""
     features = model.sample.select(model.encoder.columns).schema
@@ -37,7 +41,7 @@ class Interleaver:
     def add(self, lookups: pl.DataFrame) -> None:
         if len(lookups):
             self._supplied_until = int(np.median(start_times(lookups[-9:]))) + DAY
-        if len(lookups := lookups.filter(~pl.col("dst_port").is_in(_LOCAL_PORTS))):
+        if len(lookups := unicast(lookups)):
             waiting = [self._waiting, lookups.drop("answers", strict=False)]
             self._waiting = pl.concat(waiting, how="diagonal_relaxed", rechunk=True)
 

@@ -18,7 +18,7 @@ from vedette.detectors.baseline import Baseline
 from vedette.detectors.baseline_builder import SLOT, BaselineBuilder, Roles
 from vedette.detectors.interleaving import Interleaver
 from vedette.detectors.views import READ
-from vedette.features.home import FIRST_ROWS, PRIVATE, Home
+from vedette.features.home import Home
 from vedette.features.traffic import identify
 from vedette.model.data import Frames
 
@@ -27,10 +27,8 @@ _TO_IDENTIFY = ("src_local", "dst_local", "dst_packets")  # again, once it is kn
 
 
 class BaselineLearner:
-    """Without `roles`, it learns only who talked to whom, as `hunt` needs."""
-
     def __init__(
-        self, settings: Mapping[str, Mapping[str, Any]], earlier: Frames, account: Account, roles: Roles | None
+        self, settings: Mapping[str, Mapping[str, Any]], earlier: Frames, account: Account, roles: Roles
     ) -> None:
         self._builder, self._roles = BaselineBuilder(settings, Baseline(**earlier), account), roles
         self._lookups, self._held, self._count = Interleaver(), deque[pl.DataFrame](), 0
@@ -50,7 +48,7 @@ class BaselineLearner:
         self.home, held_out = home, False
         slots = [(batch["clock"] // SLOT).unique() for batch in self._held if "clock" in batch]
         times = np.unique(np.concatenate([[], *slots]))
-        middle = times[len(times) // 2] * SLOT if self._roles and len(times) > 1 else np.inf
+        middle = times[len(times) // 2] * SLOT if len(times) > 1 else np.inf
         while self._held:
             batch = self._held.popleft()
             if not held_out and "clock" in batch and len(later := (batch["clock"] >= middle).arg_true()):
@@ -58,24 +56,15 @@ class BaselineLearner:
                 self._builder.views.use(self._builder.baseline(self._roles))
                 batch, held_out = batch[later[0] :], True
             self._learn(batch, held_out)
-        self._builder.add(self._lookups.rest(home), amounts=bool(self._roles), held_out=held_out)
-        days = max(round(len(self._slots) * SLOT / DAY), 1) if self._roles else 0
+        self._builder.add(self._lookups.rest(home), held_out=held_out)
+        days = max(round(len(self._slots) * SLOT / DAY), 1)
         return without_outgrown(self._builder.baseline(self._roles, days), self._builder.latest_amounts()).frames()
-
-    def guess_home(self) -> Home:
-        """Which addresses are inside, by the first rows unless that has been said."""
-        held = [each for each in self._held if "clock" in each]
-        if self.home or not held:
-            return self.home or Home(list(PRIVATE))
-        return Home.guess(pl.concat(held, how="diagonal_relaxed"))
 
     def _hold(self, batch: pl.DataFrame) -> None:
         self._held.append(batch)
         self._count += len(batch)
-        if not (self._roles or self.home) and sum(len(each) for each in self._held if "clock" in each) >= FIRST_ROWS:
-            self.home = self.guess_home()
-        while self._count > (MAX_HELD if self._roles or not self.home else 0):  # only a holdout needs the latest rows
-            self.home = self.guess_home()
+        while self._count > MAX_HELD:
+            self.home = self.home or Home.guess([each for each in self._held if "clock" in each])
             self._count -= len(self._held[0])
             self._learn(self._held.popleft(), held_out=False)
 
@@ -86,4 +75,4 @@ class BaselineLearner:
         elif len(batch):
             self._slots.update((batch["clock"] // SLOT).unique())
             merged = self._lookups.merge(identify(batch, self.home), self.home)
-            self._builder.add(*merged, amounts=bool(self._roles), held_out=held_out)
+            self._builder.add(*merged, held_out=held_out)

@@ -11,7 +11,10 @@ _MAX_PARTS = 256
 
 
 class Merged:
-    """It holds up to `hold` rows beyond the merged ones. `bound` cuts those down to size."""
+    """It holds up to `hold` rows beyond the merged ones. `bound` cuts those down to size.
+
+    Until there are half as many keys, only the result is cut down, so that it does not depend on the batches.
+    """
 
     def __init__(
         self,
@@ -28,19 +31,27 @@ class Merged:
     def add(self, rows: pl.DataFrame) -> None:
         self.parts.append(self.merge(rows))
         if sum(map(len, self.parts[1:])) > self._hold or len(self.parts) > _MAX_PARTS:
-            self.parts = [self.frame()]
+            whole = self._whole()
+            self.parts = [self._bound(whole) if 2 * len(whole) > self._hold else whole]
 
     def frame(self) -> pl.DataFrame:
-        return self._bound(self.merge(pl.concat(self.parts, how="vertical_relaxed")))
+        return self._bound(self._whole())
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Each key once, in the order of first occurrence. With so many groups, Polars takes several times as long."""
-        firsts, groups = distinct_rows(*rows[self._keys])
+        return merged(rows, self._keys, self._sums, self._maxima)
 
-        def merged(name: str, operation: np.ufunc, empty: float) -> pl.Series:
-            totals = np.full(len(firsts), empty)
-            operation.at(totals, groups, rows[name].cast(pl.Float64).to_numpy())  # a null is NaN
-            return pl.Series(name, totals, nan_to_null=True).cast(rows[name].dtype)
+    def _whole(self) -> pl.DataFrame:
+        return self.merge(pl.concat(self.parts, how="vertical_relaxed"))
 
-        sums = [merged(name, np.add, 0.0) for name in self._sums]
-        return rows[self._keys][firsts].hstack(sums + [merged(name, np.fmax, np.nan) for name in self._maxima])
+
+def merged(rows: pl.DataFrame, keys: list[str], sums: Sequence[str] = (), maxima: Sequence[str] = ()) -> pl.DataFrame:
+    """Each key once, in the order of first occurrence. With so many groups, Polars takes several times as long."""
+    firsts, groups = distinct_rows(*rows[keys])
+
+    def totalled(name: str, operation: np.ufunc, empty: float) -> pl.Series:
+        totals = np.full(len(firsts), empty)
+        operation.at(totals, groups, rows[name].cast(pl.Float64).to_numpy())  # a null is NaN
+        return pl.Series(name, totals, nan_to_null=True).cast(rows[name].dtype)
+
+    added = [totalled(name, np.add, 0.0) for name in sums]
+    return rows[keys][firsts].hstack(added + [totalled(name, np.fmax, np.nan) for name in maxima])

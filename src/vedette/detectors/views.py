@@ -87,7 +87,8 @@ class Views:
         if {"src_bytes", "dst_bytes"} <= given:
             empty = (pl.col("src_bytes") + pl.col("dst_bytes") == 0) & is_tcp
         empty |= (pl.col("service") == "ping") & (pl.col("direction") == "inbound")
-        rows = on_stream_time(rows[[name for name in READ if name in given]].rechunk()).with_columns_seq(
+        rows = rows[[name for name in READ if name in given]].rechunk()
+        rows = rows.with_columns_seq(
             without_names=pl.lit("dst_name" not in given),
             self_signed=pl.col("self_signed").fill_null(False) if "self_signed" in given else False,
             empty=empty,
@@ -98,7 +99,7 @@ class Views:
 
     def describe(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows as behaviours read them: `with_parties`, their device's profile, and their rarity."""
-        lookups, rows = "qtype" in rows, self.known.with_profiles(self.with_parties(rows))
+        lookups, rows = "qtype" in rows, self.known.with_profiles(on_stream_time(self.with_parties(rows)))
         rows = self._rarities["lookups" if lookups else "connections"].add(rows)
         exposed = (rows["direction"] == "inbound").to_numpy(writable=True)
         if exposed.any():

@@ -23,7 +23,7 @@ def feature_rows(source: Input, home: Home | None = None, truth: Path | None = N
     batches = labelled(source, truth, community_id=False)
     if home is None:
         first, batches = peek(batches, FIRST_ROWS)
-        home = None if first is None else Home.guess(first)
+        home = None if first is None else Home.guess([first])
     extractor = Extractor(home, source.account)
     for rows in map(extractor.add, ahead(batches)):
         yield rows.select(list(dict.fromkeys([*ENDPOINTS, *(name for name in FEATURES if name in rows), "label"])))

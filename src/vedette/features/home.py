@@ -42,9 +42,12 @@ class Home:
             raise UsageError(f"--home: {error}; write it as 192.168.1.0/24") from error
 
     @classmethod
-    def guess(cls, first: pl.DataFrame) -> "Home":
-        """From the first connections of an input."""
-        return cls(list(PRIVATE)).learn(first.head(FIRST_ROWS).with_columns(weight=1.0))
+    def guess(cls, first: list[pl.DataFrame]) -> "Home":
+        """From the first batches of an input's connections, if there are any."""
+        if not first:
+            return cls(list(PRIVATE))
+        rows = pl.concat(first, how="diagonal_relaxed").head(FIRST_ROWS)
+        return cls(list(PRIVATE)).learn(rows.with_columns(weight=1.0))
 
     def learn(self, rows: pl.DataFrame) -> "Home":
         """Add the public addresses that the sensor calls local or, failing that, the capture's own hosts."""

@@ -1,16 +1,17 @@
 """The first week of `--learn` without a baseline. As in `hunt`, the judged traffic says what is widely used."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import HOUR, Traffic, conform
+from vedette.connections import HOUR, Traffic, conform, start_times
 from vedette.detector.facade import Detector
 from vedette.detectors.baseline import Baseline
+from vedette.detectors.channel_counts import ChannelCounts, summary
 from vedette.detectors.device_views import DeviceViews
-from vedette.detectors.learning import BaselineLearner
 from vedette.features.extract import Extractor
 from vedette.features.home import PRIVATE, Home
 from vedette.files import locked
@@ -57,8 +58,7 @@ class Survey:
     def add(self, batch: Traffic) -> None:
         rows = batch.connections
         if len(rows := rows.filter(~pl.col("partial")) if "partial" in rows else rows):
-            rows = rows.with_columns(clock=pl.col("ts").to_physical()).drop("label", strict=False)
-            self._times += [rows["clock"][0], rows["clock"][-1]]
+            self._times += start_times(rows)[[0, -1]].tolist()
             self.rows += len(rows)
         if not batch.is_empty:
             self._batches.append(batch._replace(connections=rows))
@@ -78,13 +78,10 @@ class Survey:
                 if model.untrained and self.rows:
                     first = next(rows for rows, _ in self._batches if len(rows))
                     model.home = model.home.learn(first.with_columns(weight=1.0))
-                learner = BaselineLearner({}, model.baselines[DeviceViews.name], self._account, roles=None)
-                learner.home = model.home
-                for rows, lookups in self._batches:
-                    if lookups is not None:
-                        learner.add_lookups(lookups)
-                    if len(rows):
-                        learner.add(rows)
-                model.baselines[DeviceViews.name] = learner.baseline(model.home)
+                counts = ChannelCounts(model.home, model.baselines[DeviceViews.name], self._account)
+                for rows in chain.from_iterable(self._batches):
+                    if rows is not None and len(rows):
+                        counts.add(summary(rows))
+                model.baselines[DeviceViews.name] = counts.baseline()
                 model.learning = replace(model.learning, progress=progress)
         self._batches, self._times, self.rows, self._written = [], [], 0, self._written + self.rows

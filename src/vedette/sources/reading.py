@@ -29,6 +29,7 @@ from vedette.sources.pandas_frames import from_pandas, is_pandas
 from vedette.sources.readers import Reader, read_here
 from vedette.sources.source import Frame, Source
 from vedette.sources.streams import File
+from vedette.sources.summarising import Summaries
 from vedette.sources.times import moment, named_zone
 from vedette.sources.values import snake
 from vedette.text import counted
@@ -251,10 +252,11 @@ class Input:
         content: bool = False,
         community_id: bool = True,
         known_names: dict[str, pl.DataFrame] | None = None,
+        summaries: Summaries | None = None,
     ) -> Iterator[Traffic]:
         """As `batches`, with the lookups beside them. A lookup comes no later than the first connection after it.
 
-        `known_names` is the `state` of an earlier `join`.
+        `known_names` is the `state` of an earlier `join`. `summaries` are made on the way.
         """
         self.account = account = self._new_account()
         self.unread = {}
@@ -267,27 +269,36 @@ class Input:
             join.restore(known_names)
         asked = {"partial": partial, "community_id": community_id}
         options = {name: wanted and name in self._columns for name, wanted in asked.items()}
+        if summaries and not join and self._is_as_read:
+            reader = summaries.of_files(self.reader, bind(_trimmed, columns=self._wanted(False), partial=False))
+            return self._finished(map(Traffic, self._merged(account, options, reader)), account)
         if self.is_capture:
             captured = self._captured(account, content=content, **options).batches(0)
             batches: Batches = (rows.drop(self._left_out, strict=False) for rows in captured)
         else:
-            batches = self._merged(account, options)
-        if not join:
-            return self._finished(map(Traffic, batches), account)
-        named = naming.named(batches, self._name_events(account), join)
+            batches = self._merged(account, options, self.reader)
+        named = naming.named(batches, self._name_events(account), join) if join else map(Traffic, batches)
         may_repeat = self._found.captures and self._found.name_logs
-        return self._finished(distinct_lookups(named, account) if may_repeat else named, account)
+        finished = self._finished(distinct_lookups(named, account) if may_repeat else named, account)
+        return summaries.of_stream(finished) if summaries else finished
+
+    @property
+    def _is_as_read(self) -> bool:
+        """Whether each file's rows reach the stream without regard to any other's. Small files are read together."""
+        kinds = {(source.format.paired, source.format.name) for source in self.sources}
+        apart = not any(source.format.paired or source.may_be_small for source in self.sources)
+        return len(kinds) == 1 and apart and self.is_whole
+
+    def _wanted(self, community_id: bool) -> list[str]:
+        return [name for name in self._columns if community_id or name != "community_id"]
 
     def _trimmed(self, batches: Batches, account: Account, *, partial: bool, community_id: bool) -> Batches:
         """One file's connections, with the columns that all files have, and the names that any has."""
-        columns = [name for name in self._columns if community_id or name != "community_id"]
         for rows in batches:
-            if "partial" in rows and not (partial and "partial" in columns):
-                account.count("interim rows skipped", int(rows["partial"].sum()))
-                rows = rows.filter(~pl.col("partial"))
-            if len(rows):
-                absent = (pl.lit(None, _OPTIONAL[name]).alias(name) for name in columns if name not in rows)
-                yield rows if rows.columns == columns else rows.with_columns(absent).select(columns)
+            kept = _trimmed(rows, self._wanted(community_id), partial)
+            account.count("interim rows skipped", len(rows) - len(kept))
+            if len(kept):
+                yield kept
 
     def _in_period(self, rows: pl.DataFrame, account: Account) -> pl.DataFrame:
         """The rows in the chosen period, counted."""
@@ -368,13 +379,13 @@ class Input:
                 yield rows if rows.columns == self._columns else rows.select(self._columns)
         labels.check_normal(seen, self.name, told=bool(self.options.normal))
 
-    def _merged(self, account: Account, options: dict[str, bool]) -> Batches:
+    def _merged(self, account: Account, options: dict[str, bool], reader: Reader) -> Batches:
         sources = self._found.sources
         alone = len(sources) + bool(self._found.captures) == 1 and not self._found.damaged
         kinds: list[list[Part]] = []
         for paired, name in sorted({(source.format.paired, source.format.name) for source in sources}):
             alike = [source for source in sources if (source.format.paired, source.format.name) == (paired, name)]
-            arguments = alike, account, self.reader, None if alone else self.unread
+            arguments = alike, account, reader, None if alone else self.unread
             kinds.append([parts.paired(*arguments)] if paired else parts.of_logs(*arguments))
         kinds += [[self._captured(account, **options)]] if self._found.captures else []
 
@@ -422,6 +433,13 @@ class Input:
         what = "IP packets" if self.is_capture else "rows" if self.kind == "table" else "connections"
         what += ", only names" if self._found.name_logs and not account.counts else ""
         return f"has no {what}" + "".join(f" ({number:,} {why})" for why, number in account.counts.most_common(1))
+
+
+def _trimmed(rows: pl.DataFrame, columns: list[str], partial: bool) -> pl.DataFrame:
+    if "partial" in rows and not (partial and "partial" in columns):
+        rows = rows.filter(~pl.col("partial"))
+    absent = (pl.lit(None, _OPTIONAL[name]).alias(name) for name in columns if name not in rows)
+    return rows if rows.columns == columns else rows.with_columns(absent).select(columns)
 
 
 def _several(value: object) -> list:
