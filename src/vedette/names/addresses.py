@@ -37,8 +37,12 @@ _SCANNER_LIST = re.compile(r"(shadowserver|.+?(?=(-research)?(-nt)?-scann(ing|er
 def describe_addresses(addresses: pl.Series) -> pl.DataFrame:
     """One row per address: `provider` and `scanner` (names, or null), `rentable` and `public_resolver` (never null)."""
     index = _index()
-    ranges = np.searchsorted(_sortable(index["starts"]), _sortable(parse_addresses(addresses.cast(pl.String))), "right")
-    provider, scanner, resolver = index["codes"][ranges - 1].T
+    parsed = parse_addresses(addresses.cast(pl.String))
+    highs, lows = index["starts"].T
+    ranges = np.searchsorted(lows[: highs.searchsorted(np.uint64(1))], parsed[:, 1], "right")  # right for IPv4
+    if len(others := np.flatnonzero(parsed[:, 0])):
+        ranges[others] = np.searchsorted(_sortable(index["starts"]), _sortable(parsed[others]), "right")
+    provider, scanner, resolver = index["codes"].take(ranges - 1, axis=0).T
     return pl.DataFrame(
         {
             "provider": pl.Series([None, *PROVIDERS]).gather(provider),
