@@ -5,7 +5,7 @@ import logging
 import shutil
 import sys
 import tempfile
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 from benchmarks import bench_name_logs
@@ -122,15 +122,16 @@ def on_captures(small, large, folder):
 
 
 def growth(small, folder):
-    logs = log("office-500k.log", 500_000, hosts=50), log("office-5m.log", 5_000_000, hosts=50)
+    sizes = {"500k": 500_000, "5m": 5_000_000, "50m": 50_000_000}
+    logs = [log(f"office-{name}.log", rows, hosts=50) for name, rows in sizes.items()]
     jobs = (["flows", "-o", folder / "f.parquet"], ["detect", small], ["hunt"], ["train", "-o", folder / "a"])
     for job in jobs:
-        less, more = (once([VEDETTE, *job, path]) for path in logs)
-        yield f"`{job[0]}`", less, more, f"{more.megabytes / less.megabytes:.1f}"
+        runs = [once([VEDETTE, *job, path]) for path in logs]
+        yield f"`{job[0]}`", *runs, "; ".join(f"{more.megabytes / less.megabytes:.1f}" for less, more in pairwise(runs))
     trained, week = bench_name_logs.model_and_week()
     day = [path for path in week if path.parent.name == "7"]
     less, more = (once([VEDETTE, "detect", trained, *paths]) for paths in (day, week))
-    yield "`detect` with names: a day, and its week", less, more, f"{more.megabytes / less.megabytes:.1f}"
+    yield "`detect` with names: a day, and its week", less, more, "", f"{more.megabytes / less.megabytes:.1f}"
 
 
 def on_kdd(folder):
@@ -174,6 +175,7 @@ def main():
         table("Detecting in captures", header, on_captures(small, large, folder))
         table("Hunting", ("Capture", "`vedette hunt`", "`tshark -q -z conv,tcp`", "Times as fast"), hunting())
         table("`detect --each` on a scan of 2 million rows", ("Format", "Time"), each_row(small))
-        table("Growth", ("Command", "500,000 rows", "5 million", "Times the memory"), growth(small, folder))
+        header = ("Command", "500,000 rows", "5 million", "50 million", "Times the memory")
+        table("Growth", header, growth(small, folder))
         table("KDD-99", ("Command", "Vedette", "pandas and LightGBM", "Times as fast"), on_kdd(folder))
         table("Other commands", ("Command", "Time"), others(small, folder))

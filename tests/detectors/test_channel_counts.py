@@ -92,6 +92,17 @@ def test_only_the_chosen_period_is_counted(logs, monkeypatch):
         assert_alike(hunting.from_itself(source, spool, HOME).baselines["behaviours"], row_by_row(source.collect()))
 
 
+def test_rows_beyond_where_the_stream_broke_off_are_not_counted(logs, monkeypatch):
+    monkeypatch.setattr("vedette.sources.ordering.MAX_OVERLAPPING", 2)
+    rows = read(logs / "conn.log").collect()
+    later = rows.with_columns(pl.col("ts") + pl.duration(days=3))
+    source = read(rows, *(later.with_columns(src_ip=pl.lit(f"10.7.0.{host}")) for host in (1, 2, 3)))
+    with spooled() as spool:
+        found = hunting.from_itself(source, spool, HOME).baselines["behaviours"]
+        assert "overlap" in str(spool.failure)
+        assert_alike(found, row_by_row(*Traffic.concat(list(spool))))
+
+
 def test_a_summary_grows_with_channels_and_not_with_connections():
     rows = odd_rows(300)
     once, often = summary(rows), summary(pl.concat([rows] * 50))

@@ -136,6 +136,9 @@ def from_itself(source: Input, spool: Spool, home: Home | None, *, partial: bool
     for _ in chain(batches, [None]):
         while made:
             counts.add(made.popleft())
+    if spool.failure:  # files may have been summarised beyond where the stream broke off
+        counts = ChannelCounts(counts.home, {}, Account())
+        counts.add_traffic(spool)
     example = next(rows.head(1).drop("label") for rows, _ in spool if len(rows))
     model = untrained_model(Extractor(home, Account()).add(example), counts.home, source.format)
     model.baselines[DeviceViews.name] = counts.baseline()

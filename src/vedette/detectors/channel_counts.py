@@ -5,11 +5,13 @@ workers can make them, and they merge in any order.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 import polars as pl
 
 from vedette.account import Account
-from vedette.connections import SCHEMA
+from vedette.connections import SCHEMA, Traffic
 from vedette.detectors.baseline import Baseline
 from vedette.detectors.baseline_builder import COUNTED, BaselineBuilder
 from vedette.detectors.interleaving import unicast
@@ -55,6 +57,11 @@ class ChannelCounts:
         self._count += len(summary)
         if self._count > MAX_HELD:
             self._learn()
+
+    def add_traffic(self, batches: Iterable[Traffic]) -> None:
+        for rows in chain.from_iterable(batches):
+            if rows is not None and len(rows):
+                self.add(summary(rows))
 
     def baseline(self) -> Frames:
         self._learn()

@@ -1,7 +1,6 @@
 """The first week of `--learn` without a baseline. As in `hunt`, the judged traffic says what is widely used."""
 
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -10,7 +9,7 @@ from vedette.account import Account
 from vedette.connections import HOUR, Traffic, conform, start_times
 from vedette.detector.facade import Detector
 from vedette.detectors.baseline import Baseline
-from vedette.detectors.channel_counts import ChannelCounts, summary
+from vedette.detectors.channel_counts import ChannelCounts
 from vedette.detectors.device_views import DeviceViews
 from vedette.features.extract import Extractor
 from vedette.features.home import PRIVATE, Home
@@ -79,9 +78,7 @@ class Survey:
                     first = next(rows for rows, _ in self._batches if len(rows))
                     model.home = model.home.learn(first.with_columns(weight=1.0))
                 counts = ChannelCounts(model.home, model.baselines[DeviceViews.name], self._account)
-                for rows in chain.from_iterable(self._batches):
-                    if rows is not None and len(rows):
-                        counts.add(summary(rows))
+                counts.add_traffic(self._batches)
                 model.baselines[DeviceViews.name] = counts.baseline()
                 model.learning = replace(model.learning, progress=progress)
         self._batches, self._times, self.rows, self._written = [], [], 0, self._written + self.rows
