@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -40,23 +41,28 @@ class BaselineBuilder:
     """Takes batches of connections or of lookups, as `Views.describe` does. `earlier` is a baseline to add to."""
 
     def __init__(self, settings: Mapping[str, Mapping[str, Any]], earlier: Baseline, account: Account) -> None:
-        self.views, self._account = Views(settings, account, earlier), account
+        self.views = Views(settings, account, earlier)
         self.evidence = ChannelEvidence(settings, account)
         service, age = ["proto", "port"], ["days_left", "seen"]
+
+        def largest(column: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
+            return partial(_largest, account, column)  # no method, which would keep the frames until the next sweep
+
+        channel = ["device", "destination", "kind", *service]
         self._frames = {
-            "devices": Merged(["device", "address"], maxima=age, bound=self._largest("address")),
-            "channels": Merged(["device", "destination", "kind", *service], ["connections"], age, bound=self._channels),
-            "addresses": Merged(["address", *service], maxima=["named", "unnamed", *age], bound=self._largest("named")),
-            "activity": Merged(["device", "activity"], maxima=["peers", *age], bound=self._largest("peers")),
+            "devices": Merged(["device", "address"], maxima=age, bound=largest("address")),
+            "channels": Merged(channel, ["connections"], age, bound=partial(_channels, account)),
+            "addresses": Merged(["address", *service], maxima=["named", "unnamed", *age], bound=largest("named")),
+            "activity": Merged(["device", "activity"], maxima=["peers", *age], bound=largest("peers")),
             "usual": Merged(
                 ["behaviour", "device", "destination", *service],
                 maxima=["amount", "first", "days_above", "latest", *age],
-                bound=self._largest("amount"),
+                bound=largest("amount"),
             ),
         }
         for name, merged in self._frames.items():
             merged.add(earlier.frames()[name].with_columns(seen=False, latest=pl.lit(None, pl.Float64)))
-        self._peers = Merged(["device", "activity", "peer"], bound=self._few_peers, hold=_HELD_PEERS)
+        self._peers = Merged(["device", "activity", "peer"], bound=_few_peers, hold=_HELD_PEERS)
         self._peers.add(pl.DataFrame(schema={"device": pl.String, "activity": pl.String, "peer": pl.String}))
         self._holdout = earlier.holdout
         self._scores: list[pl.DataFrame] = []
@@ -162,26 +168,24 @@ class BaselineBuilder:
     def _add(self, name: str, rows: pl.DataFrame) -> None:
         self._frames[name].add(rows.with_columns(days_left=pl.lit(0, pl.Int16), seen=True))
 
-    def _channels(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.sort("seen", "days_left", "connections", _ranks(rows["device"]), descending=[*[True] * 3, False])
-        _, services = distinct_rows(*rows["destination", "kind", "proto", "port"])
-        turn = pl.int_range(pl.len()).over(pl.lit(services))
-        turn *= ~((pl.col("kind") == "internal") & pl.col("port").is_in(SHELL_PORTS))  # who manages machines matters
-        return self._largest("worth")(rows.with_columns(worth=-turn).filter(pl.col("worth") > -MAX_USERS)).drop("worth")
 
-    def _few_peers(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Only their number counts, up to MAX_USERS."""
-        return rows[Picks(rows["device"], rows["activity"]).head(MAX_USERS)]
+def _channels(account: Account, rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.sort("seen", "days_left", "connections", _ranks(rows["device"]), descending=[*[True] * 3, False])
+    _, services = distinct_rows(*rows["destination", "kind", "proto", "port"])
+    turn = pl.int_range(pl.len()).over(pl.lit(services))
+    turn *= ~((pl.col("kind") == "internal") & pl.col("port").is_in(SHELL_PORTS))  # who manages machines matters
+    return _largest(account, "worth", rows.with_columns(worth=-turn).filter(pl.col("worth") > -MAX_USERS)).drop("worth")
 
-    def _largest(self, column: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
-        def bound(rows: pl.DataFrame) -> pl.DataFrame:
-            self._account.count(
-                f"baseline entries dropped: the limit is {MAX_ROWS:,} per table", max(len(rows) - MAX_ROWS, 0)
-            )
-            order = [rows[name] for name in dict.fromkeys(("seen", "days_left", column, *rows.columns))]
-            return rows.top_k(MAX_ROWS, by=order) if len(rows) > MAX_ROWS else rows
 
-        return bound
+def _few_peers(rows: pl.DataFrame) -> pl.DataFrame:
+    """Only their number counts, up to MAX_USERS."""
+    return rows[Picks(rows["device"], rows["activity"]).head(MAX_USERS)]
+
+
+def _largest(account: Account, column: str, rows: pl.DataFrame) -> pl.DataFrame:
+    account.count(f"baseline entries dropped: the limit is {MAX_ROWS:,} per table", max(len(rows) - MAX_ROWS, 0))
+    order = [rows[name] for name in dict.fromkeys(("seen", "days_left", column, *rows.columns))]
+    return rows.top_k(MAX_ROWS, by=order) if len(rows) > MAX_ROWS else rows
 
 
 def amounts_of(behaviour: Behaviour, rows: Selection) -> pl.DataFrame:

@@ -14,7 +14,7 @@ _MAX_PARTS = 256
 class Merged:
     """It holds up to `hold` rows beyond the merged ones. `bound` cuts those down to size.
 
-    Until there are half as many keys, only the result is cut down, so that it does not depend on the batches.
+    Until there are as many keys, only the result is cut down, so that it does not depend on the batches.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class Merged:
         maxima: Sequence[str] = (),
         *,
         bound: Callable[[pl.DataFrame], pl.DataFrame],
-        hold: int = 4_000_000,
+        hold: int = 2_000_000,
     ) -> None:
         self._keys, self._sums, self._maxima, self._bound, self._hold = list(keys), sums, maxima, bound, hold
         self.parts: list[pl.DataFrame] = []
@@ -33,7 +33,7 @@ class Merged:
         self.parts.append(self.merge(rows))
         if sum(map(len, self.parts[1:])) > self._hold or len(self.parts) > _MAX_PARTS:
             whole = self._whole()
-            self.parts = [self._bound(whole) if 2 * len(whole) > self._hold else whole]
+            self.parts = [self._bound(whole) if len(whole) > self._hold else whole]
 
     def frame(self) -> pl.DataFrame:
         return self._bound(self._whole())
