@@ -42,8 +42,7 @@ class Interleaver:
         if len(lookups):
             self._supplied_until = int(np.median(start_times(lookups[-9:]))) + DAY
         if len(lookups := unicast(lookups)):
-            waiting = [self._waiting, lookups.drop("answers", strict=False)]
-            self._waiting = pl.concat(waiting, how="diagonal_relaxed", rechunk=True)
+            self._waiting = pl.concat([self._waiting, lookups.drop("answers", strict=False)], how="diagonal_relaxed")
 
     def merge(self, rows: pl.DataFrame, home: Home, *, wait: bool = True) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The rows, and the lookups whose turn has come as rows too. `turn` orders them all.

@@ -94,17 +94,13 @@ class NameJoin:
 
         Every event up to LOOKAHEAD past `now` must have been added. The result is then the same for any batches.
         """
-        pieces, whole = [], rows.rechunk()
-        rows = whole
+        pieces = []
         while (table := min(self._tables.values(), key=lambda table: table.due)).due <= min(now + LOOKAHEAD, NEVER - 1):
             count = rows[CLOCK].search_sorted(before := table.due - LOOKAHEAD, "left")
             pieces.append(Traffic(self._named(rows[:count]), self._released(before - 1 + _LEAD)))
             rows = rows[count:]
             table.compact()
-        named, lookups = Traffic.concat([*pieces, Traffic(self._named(rows), self._released(now + _LEAD))])
-        # In one chunk, on which all later work is faster. Only the names need copying for that.
-        columns = [column.rechunk() if column.name in NAME_COLUMNS else whole[column.name] for column in named]
-        return Traffic(pl.DataFrame(columns), lookups)
+        return Traffic.concat([*pieces, Traffic(self._named(rows), self._released(now + _LEAD))])
 
     def feed_live(self, rows: pl.DataFrame, until: int = NEVER) -> Traffic:
         """Connections named from all that is known, and the lookups up to a time."""
