@@ -25,3 +25,17 @@ def test_picks_are_those_of_polars(seed):
     assert sorted(picks.distinct(rows["value"], 3)) == expected(place.gather(value.arg_unique().head(3)))
     assert sorted(picks.extremes(rows["value"])) == expected(place.get(value.arg_min()), place.get(value.arg_max()))
     assert sorted(picks.highest(rows["value"], latest=True)) == expected(place.filter(value == value.max()).last())
+
+
+@pytest.mark.parametrize(
+    "groups", [[7] * 9000, [7] * 8000 + [8] * 999 + [7], [7, 8] * 4500], ids=["one", "late", "two"]
+)
+@pytest.mark.parametrize(
+    "values",
+    [[1] * 9000, [1] * 8500 + [None] + [1] * 499, list(range(9000)), [1, 1, 2, 2] * 2249 + [3, 3, 4, 1]],
+    ids=["constant", "one null", "all different", "the third comes late"],
+)
+def test_a_floods_short_cuts_miss_nothing(groups, values):
+    rows = pl.DataFrame({"group": groups, "value": values}).with_row_index("place")
+    expected = rows.group_by("group").agg(pl.col("place").gather(pl.col("value").arg_unique().head(3)))
+    assert sorted(Picks(rows["group"]).distinct(rows["value"], 3)) == sorted(expected["place"].explode())

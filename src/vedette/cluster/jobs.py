@@ -1,4 +1,4 @@
-"""Workers decompress and parse. The stages that depend on the order of the rows run here, as they always do."""
+"""Workers decompress, parse and summarise. The stages that depend on the order of the rows run here."""
 
 import logging
 from collections.abc import Generator, Iterator
