@@ -4,7 +4,7 @@ A source leaves out a column that its format cannot supply; it never fills one w
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from operator import and_
 from typing import Any, NamedTuple, Protocol
@@ -123,6 +123,11 @@ def is_constant(column: pl.Series) -> bool:
     return first.equals(column.tail(1)) and column.eq_missing(first).all()
 
 
+def varying(columns: Sequence[pl.Series]) -> Sequence[pl.Series]:
+    """Those that can tell rows apart; the first, if none can."""
+    return [column for column in columns if not is_constant(column)] or columns[:1]
+
+
 def places_of(chosen: pl.Series) -> np.ndarray:
     """As `arg_true`, but ten times as fast."""
     return np.flatnonzero(filled(chosen, False).to_numpy())
@@ -224,7 +229,12 @@ class Traffic(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return self.connections.is_empty() and (self.lookups is None or self.lookups.is_empty())
+        return not self.frames
+
+    @property
+    def frames(self) -> list[pl.DataFrame]:
+        """Those of the two that have rows."""
+        return [rows for rows in self if rows is not None and len(rows)]
 
     def map(self, stage: Callable[[pl.DataFrame], pl.DataFrame]) -> "Traffic":
         """The batch, with its connections put through a stage if it has any."""

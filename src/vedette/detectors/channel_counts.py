@@ -6,7 +6,6 @@ workers can make them, and they merge in any order.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain
 
 import polars as pl
 
@@ -59,8 +58,8 @@ class ChannelCounts:
             self._learn()
 
     def add_traffic(self, batches: Iterable[Traffic]) -> None:
-        for rows in chain.from_iterable(batches):
-            if rows is not None and len(rows):
+        for batch in batches:
+            for rows in batch.frames:
                 self.add(summary(rows))
 
     def baseline(self) -> Frames:

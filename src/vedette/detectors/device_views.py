@@ -16,7 +16,6 @@ from vedette.detectors.behaviours import BEHAVIOURS
 from vedette.detectors.everyday import Everyday
 from vedette.detectors.interleaving import Interleaver, as_connections
 from vedette.detectors.learning import BaselineLearner
-from vedette.detectors.roles import assign_roles
 from vedette.detectors.thresholds import thresholds
 from vedette.detectors.views import SETTINGS, Views
 from vedette.features.selection import Selection, in_order
@@ -87,7 +86,7 @@ class DeviceViews(BaseDetector):
 
     @classmethod
     def learner(cls, settings: DeviceViewsSettings, earlier: Frames, account: Account) -> Learner:
-        return BaselineLearner(settings.parts, earlier, account, assign_roles)
+        return BaselineLearner(settings.parts, earlier, account)
 
     def add_lookups(self, lookups: pl.DataFrame) -> None:
         self._lookups.add(lookups)

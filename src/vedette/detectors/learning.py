@@ -15,8 +15,9 @@ from vedette.account import Account
 from vedette.connections import DAY, NORMAL
 from vedette.detectors.ageing import without_outgrown
 from vedette.detectors.baseline import Baseline
-from vedette.detectors.baseline_builder import SLOT, BaselineBuilder, Roles
+from vedette.detectors.baseline_builder import SLOT, BaselineBuilder
 from vedette.detectors.interleaving import Interleaver
+from vedette.detectors.roles import assign_roles
 from vedette.detectors.views import READ
 from vedette.features.home import Home
 from vedette.features.traffic import identify
@@ -27,10 +28,8 @@ _TO_IDENTIFY = ("src_local", "dst_local", "dst_packets")  # again, once it is kn
 
 
 class BaselineLearner:
-    def __init__(
-        self, settings: Mapping[str, Mapping[str, Any]], earlier: Frames, account: Account, roles: Roles
-    ) -> None:
-        self._builder, self._roles = BaselineBuilder(settings, Baseline(**earlier), account), roles
+    def __init__(self, settings: Mapping[str, Mapping[str, Any]], earlier: Frames, account: Account) -> None:
+        self._builder = BaselineBuilder(settings, Baseline(**earlier), account)
         self._lookups, self._held, self._count = Interleaver(), deque[pl.DataFrame](), 0
         self._slots: set[int] = set()
         self.home: Home | None = None
@@ -53,12 +52,12 @@ class BaselineLearner:
             batch = self._held.popleft()
             if not held_out and "clock" in batch and len(later := (batch["clock"] >= middle).arg_true()):
                 self._learn(batch[: later[0]], held_out)
-                self._builder.views.use(self._builder.baseline(self._roles))
+                self._builder.views.use(self._builder.baseline(assign_roles))
                 batch, held_out = batch[later[0] :], True
             self._learn(batch, held_out)
         self._builder.add(self._lookups.rest(home), held_out=held_out)
         days = max(round(len(self._slots) * SLOT / DAY), 1)
-        return without_outgrown(self._builder.baseline(self._roles, days), self._builder.latest_amounts()).frames()
+        return without_outgrown(self._builder.baseline(assign_roles, days), self._builder.latest_amounts()).frames()
 
     def _hold(self, batch: pl.DataFrame) -> None:
         self._held.append(batch)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from vedette.connections import is_constant
+from vedette.connections import varying
 from vedette.kernels.index import distinct_rows
 
 _MAX_PARTS = 256
@@ -47,7 +47,7 @@ class Merged:
 
 def merged(rows: pl.DataFrame, keys: list[str], sums: Sequence[str] = (), maxima: Sequence[str] = ()) -> pl.DataFrame:
     """Each key once, in the order of first occurrence. With so many groups, Polars takes several times as long."""
-    firsts, groups = distinct_rows(rows[keys[0]], *(key for key in rows[keys[1:]] if not is_constant(key)))
+    firsts, groups = distinct_rows(*varying(rows[keys].get_columns()))
 
     def totalled(name: str, operation: np.ufunc, empty: float) -> pl.Series:
         totals = np.full(len(firsts), empty)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from vedette.connections import is_constant
+from vedette.connections import is_constant, varying
 from vedette.kernels.index import combine, distinct_keys, distinct_rows, hashes
 from vedette.kernels.jit import kernel
 
@@ -14,10 +14,7 @@ class Picks:
     """Rows that agree in all the `keys` are a group. Each method gives places among the rows."""
 
     def __init__(self, *keys: pl.Series) -> None:
-        if varying := [key for key in keys if len(key) <= _MANY or not is_constant(key)]:
-            self.first, self._groups = distinct_rows(*varying)
-        else:
-            self.first, self._groups = np.zeros(1, np.uint32), np.zeros(len(keys[0]), np.uint32)
+        self.first, self._groups = distinct_rows(*varying(keys))
 
     def head(self, count: int) -> np.ndarray:
         return self._limited(np.arange(len(self._groups), dtype=np.uint32), count)

@@ -270,7 +270,7 @@ class Input:
         asked = {"partial": partial, "community_id": community_id}
         options = {name: wanted and name in self._columns for name, wanted in asked.items()}
         if summaries and not join and self._is_as_read:
-            reader = summaries.of_files(self.reader, bind(_trimmed, columns=self._wanted(False), partial=False))
+            reader = summaries.of_files(self.reader, bind(_cut_to, columns=self._wanted(False), partial=False))
             return self._finished(map(Traffic, self._merged(account, options, reader)), account)
         if self.is_capture:
             captured = self._captured(account, content=content, **options).batches(0)
@@ -295,7 +295,7 @@ class Input:
     def _trimmed(self, batches: Batches, account: Account, *, partial: bool, community_id: bool) -> Batches:
         """One file's connections, with the columns that all files have, and the names that any has."""
         for rows in batches:
-            kept = _trimmed(rows, self._wanted(community_id), partial)
+            kept = _cut_to(rows, self._wanted(community_id), partial)
             account.count("interim rows skipped", len(rows) - len(kept))
             if len(kept):
                 yield kept
@@ -435,7 +435,7 @@ class Input:
         return f"has no {what}" + "".join(f" ({number:,} {why})" for why, number in account.counts.most_common(1))
 
 
-def _trimmed(rows: pl.DataFrame, columns: list[str], partial: bool) -> pl.DataFrame:
+def _cut_to(rows: pl.DataFrame, columns: list[str], partial: bool) -> pl.DataFrame:
     if "partial" in rows and not (partial and "partial" in columns):
         rows = rows.filter(~pl.col("partial"))
     absent = (pl.lit(None, _OPTIONAL[name]).alias(name) for name in columns if name not in rows)

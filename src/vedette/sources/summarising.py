@@ -36,9 +36,8 @@ class Summaries(NamedTuple):
     def of_stream(self, batches: Iterator[Traffic]) -> Iterator[Traffic]:
         """For any other input. Its lookups are summarised too."""
         for batch in batches:
-            for rows in batch:
-                if rows is not None and len(rows):
-                    self.take(self.make(rows))
+            for rows in batch.frames:
+                self.take(self.make(rows))
             yield batch
 
 
