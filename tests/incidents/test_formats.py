@@ -127,6 +127,11 @@ def test_csv_reads_back():
     assert pl.read_csv(b"".join(form.rows(MIXED, True)), schema=MIXED.cast({"label": pl.String}).schema).equals(MIXED)
 
 
+def test_eve_keeps_the_sign_of_zero():
+    lines = b"".join(FORMATS["eve"].rows(flagged(pl.DataFrame({"gap": [0.0, -0.0, 0.0]})), True)).splitlines()
+    assert [json.loads(line)["alert"]["metadata"]["gap"] for line in lines] == [["0.0"], ["-0.0"], ["0.0"]]
+
+
 def test_eve_keeps_to_suricatas_schema():
     types = {
         str: "timestamp event_type src_ip dest_ip proto community_id alert.action alert.signature "

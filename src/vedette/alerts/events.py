@@ -257,8 +257,8 @@ def _pieces(tree: Any, *, as_text: bool = False) -> list[Piece]:
         return ['"', *tree.pieces, '"']
     if not isinstance(tree, pl.Series):
         return [json_line(tree)]
-    column = condensed(tree)
-    if not (is_bare := column.dtype.is_numeric() or column.dtype == pl.Boolean):
+    column = condensed(tree.cast(pl.String) if as_text and tree.dtype.is_float() else tree)  # -0.0 equals 0.0
+    if not (is_bare := tree.dtype.is_numeric() or tree.dtype == pl.Boolean):
         column = column if is_text(column) else column.cast(pl.String)
         column = rewritten(column, rf'["\\]|{NOT_PLAIN}', lambda text: json.dumps(text)[1:-1])
     value = column.cast(pl.String).item() if len(column) < len(tree) else column
